@@ -1,0 +1,3 @@
+//! What Weft needs of the operating system: shared segments, locks, waiting and settings.
+
+pub mod settings;

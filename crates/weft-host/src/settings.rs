@@ -1,0 +1,132 @@
+//! Every `WEFT_` variable that users may set, declared once with its help text.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// A setting whose value could not be understood.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{variable}={value:?} is not valid: {expected}")]
+pub struct SettingError {
+    variable: &'static str,
+    value: String,
+    expected: String,
+}
+
+/// Declares an enum whose values are written as words, in any letter case.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident = $word:literal $(| $alias:literal)*,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum $name { $($(#[$variant_doc])* $variant,)* }
+
+        impl FromStr for $name {
+            type Err = String;
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text.to_ascii_lowercase().as_str() {
+                    $($word $(| $alias)* => Ok(Self::$variant),)*
+                    _ => Err(format!("expected one of {}", [$($word),*].join(", "))),
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(match self { $(Self::$variant => $word,)* })
+            }
+        }
+    };
+}
+
+choice! {
+    /// The link that carries a job's messages.
+    LinkChoice {
+        /// Shared memory.
+        Shm = "shm",
+        /// TCP on the loopback interface.
+        Tcp = "tcp",
+    }
+}
+
+choice! {
+    /// A setting that is on or off.
+    Switch {
+        /// Enabled.
+        On = "on" | "1" | "true" | "yes",
+        /// Disabled.
+        Off = "off" | "0" | "false" | "no",
+    }
+}
+
+macro_rules! settings {
+    ($(#[doc = $help:literal] $field:ident: $kind:ty = $variable:literal or $default:expr,)*) => {
+        /// The value of every setting.
+        #[derive(Debug, Clone, PartialEq, Eq)]
+        pub struct Settings { $(#[doc = $help] pub $field: $kind,)* }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+
+        impl Settings {
+            /// Each setting's variable and help text.
+            pub const HELP: &[(&str, &str)] = &[$(($variable, $help.trim_ascii()),)*];
+
+            /// Reads the settings through `lookup`. A missing or blank one keeps its default.
+            pub fn read(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, SettingError> {
+                Ok(Self { $($field: parse($variable, lookup($variable))?.unwrap_or($default),)* })
+            }
+        }
+    };
+}
+
+settings! {
+    /// The link between ranks: `shm` (the default) or `tcp`.
+    link: LinkChoice = "WEFT_LINK" or LinkChoice::Shm,
+    /// Whether a helper thread advances nonblocking operations while the program computes.
+    progress: Switch = "WEFT_PROGRESS" or Switch::On,
+    /// Whether large messages may be copied straight between processes by the kernel.
+    cross_memory: Switch = "WEFT_CROSS_MEMORY" or Switch::On,
+}
+
+impl Settings {
+    /// Reads the settings from this process's environment.
+    pub fn from_env() -> Result<Self, SettingError> {
+        Self::read(|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()))
+    }
+}
+
+fn parse<T: FromStr<Err: fmt::Display>>(
+    variable: &'static str,
+    value: Option<String>,
+) -> Result<Option<T>, SettingError> {
+    let Some(value) = value.filter(|value| !value.trim().is_empty()) else { return Ok(None) };
+    match value.trim().parse() {
+        Ok(parsed) => Ok(Some(parsed)),
+        Err(expected) => Err(SettingError { variable, expected: format!("{expected}"), value }),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_link(value: &str) -> Result<Settings, SettingError> {
+        Settings::read(|name| (name == "WEFT_LINK").then(|| value.to_owned()))
+    }
+
+    #[test]
+    fn case_and_spacing_do_not_matter() {
+        for typed in ["tcp", "TCP", " Tcp\r", "\ttcp\n"] {
+            assert_eq!(with_link(typed).unwrap().link, LinkChoice::Tcp);
+        }
+        assert_eq!(with_link(" ").unwrap(), Settings::default());
+    }
+
+    #[test]
+    fn a_bad_value_is_named_with_the_choices() {
+        let message = with_link("udp").unwrap_err().to_string();
+        assert_eq!(message, r#"WEFT_LINK="udp" is not valid: expected one of shm, tcp"#);
+    }
+}
