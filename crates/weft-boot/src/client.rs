@@ -1,0 +1,141 @@
+//! A rank's connection to `weft run`.
+
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
+use std::sync::{Mutex, PoisonError};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::fs::FileType;
+use rustix::io::retry_on_intr;
+use rustix::net::SendFlags;
+
+use crate::wire::{self, Reply, Request, Seat, Ticket};
+use crate::{BootError, Launcher};
+
+pub(crate) struct Client {
+    stream: UnixStream,
+    /// Held over one frame. It is apart from `asking`, so that a thread can abort while another waits.
+    sending: Mutex<()>,
+    /// Held from a request to its reply.
+    asking: Mutex<()>,
+}
+
+impl Client {
+    /// Takes the ticket's seat, or gives `None` if it belongs to the program that started this one.
+    pub(crate) fn join(ticket: &Ticket) -> Result<Option<(Client, Seat)>, BootError> {
+        let stream = connect(&ticket.socket).map_err(BootError::Unreachable)?;
+        let client = Client { stream, sending: Mutex::default(), asking: Mutex::default() };
+        let join = Request::Join { version: wire::VERSION, rank: ticket.rank, key: ticket.key };
+        match Reply::decode(&client.ask(&join).map_err(BootError::Unreachable)?) {
+            Some(Reply::Seated(seat)) => {
+                buffer_stdout_by_line();
+                Ok(Some((client, seat)))
+            }
+            Some(Reply::Alone) => Ok(None),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    fn send(&self, request: &Request) -> io::Result<()> {
+        let frame = request.encode();
+        let mut rest = frame.as_slice();
+        let _sending = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        while !rest.is_empty() {
+            // The program owns its signals, so a dead launcher must not raise SIGPIPE.
+            rest = &rest[retry_on_intr(|| rustix::net::send(&self.stream, rest, SendFlags::NOSIGNAL))?..];
+        }
+        Ok(())
+    }
+
+    fn ask(&self, request: &Request) -> io::Result<Vec<u8>> {
+        let _asking = self.asking.lock().unwrap_or_else(PoisonError::into_inner);
+        self.send(request)?;
+        let mut header = [0; wire::HEADER];
+        (&self.stream).read_exact(&mut header)?;
+        let mut body = vec![0; u32::from_le_bytes(header) as usize];
+        (&self.stream).read_exact(&mut body)?;
+        Ok(body)
+    }
+
+    /// Sends a last message and waits for the launcher to hang up. The launcher has then acted on it, before
+    /// it or any peer can see this process exit.
+    fn leave(&self, request: &Request) -> io::Result<()> {
+        self.send(request)?;
+        retry_on_intr(|| poll(&mut [PollFd::new(&self.stream, PollFlags::RDHUP)], None))?;
+        Ok(())
+    }
+}
+
+impl Launcher for Client {
+    fn exchange(&self, card: &[u8]) -> Result<Vec<Vec<u8>>, BootError> {
+        match Reply::decode(&self.ask(&Request::Card(card)).map_err(BootError::Unreachable)?) {
+            Some(Reply::Cards(cards)) => Ok(cards.into_iter().map(<[u8]>::to_vec).collect()),
+            other => Err(unexpected(other)),
+        }
+    }
+
+    fn finish(&self) {
+        // It fails only if the launcher has hung up already, and then nobody waits for the news.
+        let _ = self.leave(&Request::Finish);
+    }
+
+    fn abort(&self, code: i32, why: &str) -> bool {
+        let fits = (0..=wire::CARD_LIMIT.min(why.len())).rev().find_map(|end| why.get(..end));
+        self.leave(&Request::Abort { code, why: fits.unwrap_or_default() }).is_ok()
+    }
+}
+
+/// Connects, and checks the listener's owner before the key is shown: anyone may bind a free abstract name.
+fn connect(socket: &str) -> io::Result<UnixStream> {
+    let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket)?)?;
+    if !is_own_user(&peer(&stream)?) {
+        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it runs as another user"));
+    }
+    Ok(stream)
+}
+
+/// The process at the other end. Its id is 0 if it lies outside this process's PID namespace.
+pub fn peer(stream: &UnixStream) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of_val(&peer) as libc::socklen_t;
+    let (socket, out) = (stream.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `out` points to `length` writable bytes, and any bytes make a valid `ucred`.
+    match unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut length) } {
+        0 => Ok(peer),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Whether `peer` runs as the same user as this process.
+pub fn is_own_user(peer: &libc::ucred) -> bool {
+    peer.uid == rustix::process::geteuid().as_raw()
+}
+
+fn unexpected(reply: Option<Reply>) -> BootError {
+    match reply {
+        Some(Reply::Refused(why)) => BootError::Refused(why.into()),
+        _ => BootError::Unreachable(io::Error::new(io::ErrorKind::InvalidData, "its reply makes no sense")),
+    }
+}
+
+/// C holds back 4 KiB of output to a pipe, which would be lost when a failed job's ranks are killed.
+/// Programs written for other MPIs count on their lines appearing as they are printed.
+fn buffer_stdout_by_line() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+        fn __fbufsize(stream: *mut libc::FILE) -> usize;
+    }
+    let status = rustix::fs::fstat(rustix::stdio::stdout());
+    if status.is_ok_and(|status| FileType::from_raw_mode(status.st_mode) == FileType::Fifo) {
+        // SAFETY: `stdout` is libc's own stream, which these calls lock; a null buffer keeps the present one.
+        unsafe {
+            // A buffer of one byte means that the program asked for none.
+            if __fbufsize(stdout) != 1 {
+                libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0);
+                libc::fflush(stdout);
+            }
+        }
+    }
+}
