@@ -1,0 +1,204 @@
+//! Which bytes a layout covers and in which order, in a normal form that copies quickly.
+//!
+//! Every offset in a shape counts from its first packed byte. So two shapes that differ only in their
+//! position are equal, and a run touches the next exactly when the next starts at its length.
+//! Sizes and offsets were checked by `Bounds` before a shape is built, so nothing here overflows.
+
+use std::sync::{Arc, LazyLock};
+
+use crate::Element;
+
+/// A list this short is copied into the list that holds it, where its ends may merge with neighbours.
+const INLINE_ENTRIES: usize = 16;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Shape {
+    /// So many adjacent bytes. It is the only shape that can be empty, and never is inside another.
+    Run(usize),
+    Tree(Arc<Tree>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Tree {
+    pub size: usize,
+    depth: usize,
+    pub branches: Branches,
+}
+
+#[derive(Debug)]
+pub(crate) enum Branches {
+    /// Copies of one shape at equal distances.
+    Strided { item: Shape, count: usize, stride: isize },
+    /// Copies of one shape at any distances.
+    Scattered { item: Shape, offsets: Box<[isize]> },
+    /// Different shapes.
+    List(Box<[Entry]>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub shape: Shape,
+    pub offset: isize,
+    /// The packed bytes of the entries before it.
+    pub start: usize,
+}
+
+/// A shape and the offset of its first packed byte.
+pub(crate) type Placed = (isize, Shape);
+
+impl Shape {
+    pub fn of(element: Element) -> Shape {
+        static SHORT_INT: LazyLock<Shape> =
+            LazyLock::new(|| Shape::sequence(vec![(0, Shape::Run(2)), (4, Shape::Run(4))]).1);
+        if element == Element::ShortInt { SHORT_INT.clone() } else { Shape::Run(element.size()) }
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        match self {
+            Shape::Run(size) => *size,
+            Shape::Tree(tree) => tree.size,
+        }
+    }
+
+    pub fn depth(&self) -> usize {
+        match self {
+            Shape::Run(_) => 0,
+            Shape::Tree(tree) => tree.depth,
+        }
+    }
+
+    fn branches(&self) -> Option<&Branches> {
+        match self {
+            Shape::Run(_) => None,
+            Shape::Tree(tree) => Some(&tree.branches),
+        }
+    }
+
+    fn tree(size: usize, depth_below: usize, branches: Branches) -> Shape {
+        Shape::Tree(Arc::new(Tree { size, depth: depth_below + 1, branches }))
+    }
+
+    /// `count` copies, `stride` bytes apart.
+    pub fn repeat(self, count: usize, stride: isize) -> Shape {
+        let size = self.size() * count;
+        if size == 0 {
+            return Shape::Run(0);
+        }
+        if count == 1 {
+            return self;
+        }
+        match self.branches() {
+            None if stride == self.size() as isize => Shape::Run(size),
+            Some(Branches::Strided { item, count: inner, stride: step })
+                if step.checked_mul(*inner as isize) == Some(stride) =>
+            {
+                item.clone().repeat(count * inner, *step)
+            }
+            _ => Shape::tree(size, self.depth(), Branches::Strided { item: self, count, stride }),
+        }
+    }
+
+    /// The given shapes, packed one after the other.
+    pub fn sequence(mut parts: Vec<Placed>) -> Placed {
+        parts.retain(|(_, shape)| shape.size() > 0);
+        let Some(&(origin, _)) = parts.first() else { return (0, Shape::Run(0)) };
+        parts.iter_mut().for_each(|(offset, _)| *offset -= origin);
+
+        // Equal blocks copy in a tighter loop than a list does, which a few merges do not make up for.
+        let merged = merge(&parts);
+        let shape = uniform(&merged)
+            .or_else(|| if merged.len() * 4 > parts.len() { uniform(&parts) } else { None })
+            .unwrap_or_else(|| list(merged));
+        (origin, shape)
+    }
+
+    /// Whether the two are known to be equal. It does not search lists, to stay cheap.
+    fn same(&self, other: &Shape) -> bool {
+        match (self, other) {
+            (Shape::Run(a), Shape::Run(b)) => a == b,
+            (Shape::Tree(a), Shape::Tree(b)) if Arc::ptr_eq(a, b) => true,
+            _ => matches!(
+                (self.branches(), other.branches()),
+                (
+                    Some(Branches::Strided { item: a, count: m, stride: s }),
+                    Some(Branches::Strided { item: b, count: n, stride: t }),
+                ) if m == n && s == t && a.same(b)
+            ),
+        }
+    }
+}
+
+/// Opens short lists and joins the runs that touch.
+fn merge(parts: &[Placed]) -> Vec<Placed> {
+    let mut merged: Vec<Placed> = Vec::new();
+    let mut push = |offset: isize, shape: &Shape| match (merged.last_mut(), shape) {
+        (Some((start, Shape::Run(size))), Shape::Run(more)) if *start + *size as isize == offset => {
+            *size += more
+        }
+        _ => merged.push((offset, shape.clone())),
+    };
+    for (offset, shape) in parts {
+        match shape.branches() {
+            Some(Branches::List(entries)) if entries.len() <= INLINE_ENTRIES => {
+                entries.iter().for_each(|entry| push(offset + entry.offset, &entry.shape))
+            }
+            _ => push(*offset, shape),
+        }
+    }
+    merged
+}
+
+/// The parts as copies of one shape, if they are.
+fn uniform(parts: &[Placed]) -> Option<Shape> {
+    let item = &parts[0].1;
+    if !parts.iter().all(|(_, shape)| shape.same(item)) {
+        return None;
+    }
+    let stride = parts.get(1).map_or(0, |second| second.0);
+    if parts.windows(2).all(|pair| pair[1].0 - pair[0].0 == stride) {
+        return Some(item.clone().repeat(parts.len(), stride));
+    }
+    let offsets = parts.iter().map(|part| part.0).collect();
+    let branches = Branches::Scattered { item: item.clone(), offsets };
+    Some(Shape::tree(item.size() * parts.len(), item.depth(), branches))
+}
+
+fn list(parts: Vec<Placed>) -> Shape {
+    let (mut size, mut depth) = (0, 0);
+    let entries = parts.into_iter().map(|(offset, shape)| {
+        let start = size;
+        size += shape.size();
+        depth = depth.max(shape.depth());
+        Entry { shape, offset, start }
+    });
+    let branches = Branches::List(entries.collect());
+    Shape::tree(size, depth, branches)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nested_strides_that_line_up_become_one() {
+        let shape = Shape::Run(4).repeat(2, 4).repeat(10, 16).repeat(7, 160);
+        assert!(matches!(
+            shape.branches(),
+            Some(Branches::Strided { item: Shape::Run(8), count: 70, stride: 16 })
+        ));
+    }
+
+    #[test]
+    fn regular_displacements_become_a_stride() {
+        let (origin, shape) = Shape::sequence((0..100).map(|i| (5 - 24 * i, Shape::Run(8))).collect());
+        assert_eq!(origin, 5);
+        assert!(matches!(shape.branches(), Some(Branches::Strided { count: 100, stride: -24, .. })));
+    }
+
+    #[test]
+    fn a_few_touching_blocks_stay_equal() {
+        let (_, shape) = Shape::sequence([0, 8, 40, 64, 200].map(|at| (at, Shape::Run(8))).into());
+        assert!(matches!(shape.branches(), Some(Branches::Scattered { item: Shape::Run(8), .. })));
+    }
+}
