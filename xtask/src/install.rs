@@ -1,0 +1,110 @@
+//! `cargo xtask install`: builds Weft and lays out a tree that works wherever it is moved.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use pico_args::Arguments;
+
+use crate::tools::{cargo, no_more, run, target};
+
+/// The other names of `bin/weft`.
+const COMMANDS: [&str; 5] = ["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++"];
+
+/// How far the compiler optimises.
+#[derive(Clone, Copy)]
+pub enum Profile {
+    /// Quick to build.
+    Debug,
+    /// Quick to run.
+    Release,
+}
+
+impl Profile {
+    /// Cargo's name for the profile, and for its output folder.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Debug => ("dev", "debug"),
+            Self::Release => ("release", "release"),
+        }
+    }
+}
+
+pub fn main(mut args: Arguments) -> Result<()> {
+    let profile = if args.contains("--debug") { Profile::Debug } else { Profile::Release };
+    let prefix = std::path::absolute(args.value_from_str::<_, PathBuf>("--prefix")?)?;
+    no_more(args)?;
+    install(&prefix, profile)?;
+    println!("Installed Weft in {}. Put {} on your PATH.", prefix.display(), prefix.join("bin").display());
+    Ok(())
+}
+
+/// Installs into `target/stage/PROFILE`, for the other subcommands, and returns that prefix.
+pub fn stage(profile: Profile) -> Result<PathBuf> {
+    let prefix = target()?.join("stage").join(profile.names().1);
+    install(&prefix, profile)?;
+    Ok(prefix)
+}
+
+fn install(prefix: &Path, profile: Profile) -> Result<()> {
+    let scratch = fs::create_dir_all(prefix)
+        .and_then(|()| tempfile::Builder::new().prefix(".weft-").tempdir_in(prefix))
+        .with_context(|| format!("cannot write to {}", prefix.display()))?;
+    let (name, folder) = profile.names();
+    run(cargo("build")?.args(["--profile", name, "--package", "weft-cli"]))?;
+    run(cargo("rustc")?.args(["--profile", "audit", "--package", "weft-audit", "--crate-type", "cdylib"]))?;
+
+    let (tree, built) = (scratch.path(), target()?.join(folder));
+    copy(&built.join("weft"), &tree.join("bin"))?;
+    for command in COMMANDS {
+        symlink("weft", tree.join("bin").join(command))?;
+    }
+    copy(&target()?.join("audit/libweft_audit.so"), &tree.join("lib/weft"))?;
+    merge(tree, prefix)
+}
+
+fn copy(file: &Path, folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    let name = file.file_name().context("a built file has a name")?;
+    fs::copy(file, folder.join(name)).with_context(|| format!("cannot copy {}", file.display()))?;
+    Ok(())
+}
+
+/// Moves each file over its namesake. Running jobs keep the old files, which writing in place would corrupt.
+fn merge(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to).with_context(|| format!("cannot create {}", to.display()))?;
+    for entry in fs::read_dir(from)?.collect::<Result<Vec<_>, _>>()? {
+        let place = to.join(entry.file_name());
+        if entry.file_type()?.is_dir() {
+            merge(&entry.path(), &place)?;
+        } else {
+            fs::rename(entry.path(), &place)
+                .with_context(|| format!("cannot replace {}", place.display()))?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+
+    #[test]
+    fn installing_again_spares_open_files_and_other_software() -> Result<()> {
+        let (new, old) = (tempfile::tempdir()?, tempfile::tempdir()?);
+        for (tree, text) in [(&new, "new"), (&old, "old")] {
+            fs::create_dir(tree.path().join("lib"))?;
+            fs::write(tree.path().join("lib/libweft.so"), text)?;
+        }
+        fs::write(old.path().join("lib/other.so"), "other")?;
+        let in_use = fs::File::open(old.path().join("lib/libweft.so"))?;
+        merge(new.path(), old.path())?;
+        assert_eq!(io::read_to_string(in_use)?, "old");
+        assert_eq!(fs::read_to_string(old.path().join("lib/libweft.so"))?, "new");
+        assert_eq!(fs::read_to_string(old.path().join("lib/other.so"))?, "other");
+        Ok(())
+    }
+}

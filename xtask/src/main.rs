@@ -1,0 +1,39 @@
+//! `cargo xtask`: builds, installs and tests Weft. Each subcommand is a module with a `main`.
+
+mod install;
+mod test;
+mod tools;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use pico_args::Arguments;
+
+/// A subcommand's name, its arguments, what it does, and its entry point.
+type Subcommand = (&'static str, &'static str, &'static str, fn(Arguments) -> Result<()>);
+
+const SUBCOMMANDS: &[Subcommand] = &[
+    ("install", "--prefix DIR [--debug]", "build Weft and lay out bin/, include/ and lib/", install::main),
+    ("test", "[CARGO TEST ARGUMENTS]", "run the tests", test::main),
+];
+
+fn main() -> ExitCode {
+    let mut args = Arguments::from_env();
+    let name = args.subcommand().ok().flatten();
+    let help = args.contains(["-h", "--help"]);
+    let Some((name, .., run)) = SUBCOMMANDS.iter().find(|entry| !help && Some(entry.0) == name.as_deref())
+    else {
+        eprintln!("usage: cargo xtask SUBCOMMAND\n");
+        for (name, arguments, purpose, _) in SUBCOMMANDS {
+            eprintln!("  {:34} {purpose}", format!("{name} {arguments}"));
+        }
+        return if help { ExitCode::SUCCESS } else { ExitCode::from(2) };
+    };
+    match run(args) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("xtask {name}: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
