@@ -1,3 +1,8 @@
 //! What Weft needs of the operating system: shared segments, locks, waiting and settings.
 
+pub mod copy;
+pub mod lock;
+pub mod process;
+pub mod segment;
 pub mod settings;
+pub mod wait;

@@ -1,0 +1,80 @@
+//! Copies whose speed matters: the very short, and those between cores.
+
+use std::ptr;
+
+/// The longest copy that [`short`] makes.
+pub const SHORT: usize = 64;
+
+/// Copies up to [`SHORT`] bytes with a few overlapping moves and no call.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`], and `len` is at most [`SHORT`].
+#[inline(always)]
+pub unsafe fn short(from: *const u8, to: *mut u8, len: usize) {
+    /// Copies the first and the last `N` bytes, which is all of them for `N <= len <= 2 * N`.
+    #[inline(always)]
+    unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
+        // SAFETY: `N <= len`, so both pieces lie inside the caller's ranges.
+        unsafe {
+            ptr::copy_nonoverlapping(from, to, N);
+            ptr::copy_nonoverlapping(from.add(len - N), to.add(len - N), N);
+        }
+    }
+    // SAFETY: each arm has `N <= len`.
+    unsafe {
+        if len >= 16 {
+            if len > 32 { ends::<32>(from, to, len) } else { ends::<16>(from, to, len) }
+        } else if len >= 8 {
+            ends::<8>(from, to, len);
+        } else if len >= 4 {
+            ends::<4>(from, to, len);
+        } else if len >= 2 {
+            ends::<2>(from, to, len);
+        } else if len == 1 {
+            *to = *from;
+        }
+    }
+}
+
+/// Copies bytes of which one side was last touched by another core.
+///
+/// A vector store first fetches the line that it is about to overwrite from the other core's cache.
+/// The string instruction claims whole lines without fetching them, which is three to four times
+/// faster between cores that share no cache. The C library does not always choose it.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub unsafe fn between_cores(from: *const u8, to: *mut u8, len: usize) {
+    if len <= SHORT {
+        // SAFETY: the caller's contract, and the length was just checked.
+        return unsafe { short(from, to, len) };
+    }
+    #[cfg(target_arch = "x86_64")]
+    if len >= 1024 {
+        // SAFETY: the instruction touches just the caller's two ranges; the direction flag is clear.
+        return unsafe {
+            std::arch::asm!(
+                "rep movsb",
+                inout("rsi") from => _, inout("rdi") to => _, inout("rcx") len => _,
+                options(nostack, preserves_flags),
+            );
+        };
+    }
+    // SAFETY: the caller's contract.
+    unsafe { ptr::copy_nonoverlapping(from, to, len) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_length_is_copied_exactly() {
+        let from: Vec<u8> = (0..3000).map(|i| (i % 251) as u8 + 1).collect();
+        for len in 0..2100 {
+            let mut to = vec![0; len + 2];
+            // SAFETY: both vectors hold `len` bytes past the offsets.
+            unsafe { super::between_cores(from[3..].as_ptr(), to[1..].as_mut_ptr(), len) };
+            assert_eq!(to, [&[0], &from[3..3 + len], &[0]].concat());
+        }
+    }
+}

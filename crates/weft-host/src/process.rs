@@ -1,0 +1,61 @@
+//! This process among others: reading a peer's memory, descriptor limits, threads of our own.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd};
+use std::thread::JoinHandle;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Copies `len` bytes from `address` in process `pid` through the kernel (cross-memory attach).
+///
+/// # Safety
+/// `into` is valid for writing `len` bytes.
+pub unsafe fn read_memory(pid: i32, address: u64, into: *mut u8, len: usize) -> io::Result<()> {
+    let local = libc::iovec { iov_base: into.cast(), iov_len: len };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: len };
+    // SAFETY: the caller vouches for the local range, and the kernel checks the remote one.
+    match unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } {
+        -1 => Err(io::Error::last_os_error()),
+        read if read as usize == len => Ok(()),
+        _ => Err(io::ErrorKind::UnexpectedEof.into()),
+    }
+}
+
+/// Raises the limit on open descriptors, as far as allowed, if `count` would take over half of it.
+pub fn reserve_descriptors(count: usize) {
+    let Rlimit { current: Some(current), maximum } = getrlimit(Resource::Nofile) else { return };
+    if count as u64 > current / 2 {
+        let raised = (current + count as u64).min(maximum.unwrap_or(u64::MAX));
+        // If this fails, the call that runs out of descriptors reports it.
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), maximum });
+    }
+}
+
+/// Starts a thread on which none of the program's signal handlers will ever run.
+pub fn spawn_unsignalled(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
+    }
+    let thread = std::thread::Builder::new().name(name.to_owned()).spawn(run);
+    // SAFETY: `before` was initialised above.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
+    thread
+}
+
+/// The process and user at the other end of a Unix socket, as the kernel knows them.
+pub fn socket_peer(socket: impl AsFd) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    let socket = socket.as_fd().as_raw_fd();
+    // SAFETY: `peer` is the `len` bytes that this option fills.
+    match unsafe {
+        libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len)
+    } {
+        0 => Ok(peer),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

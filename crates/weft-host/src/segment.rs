@@ -1,0 +1,71 @@
+//! Memory that processes share by passing a descriptor. It has no name, so nothing can leak it.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::{self, NonNull};
+
+use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+/// A mapping of a shared segment. Pages start as zeros and take memory only once touched.
+#[derive(Debug)]
+pub struct Segment {
+    base: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a segment only hands out its address; whoever follows that address synchronises.
+unsafe impl Send for Segment {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Segment {}
+
+impl Segment {
+    /// Makes a segment of `len` bytes, with the descriptor through which others map it.
+    pub fn create(len: usize) -> io::Result<(Self, OwnedFd)> {
+        let descriptor = memfd_create("weft", MemfdFlags::CLOEXEC)?;
+        ftruncate(&descriptor, len as u64)?;
+        Ok((Self::map(&descriptor, len)?, descriptor))
+    }
+
+    /// Maps the first `len` bytes of a segment that another process made.
+    pub fn map(descriptor: impl AsFd, len: usize) -> io::Result<Self> {
+        if (fstat(&descriptor)?.st_size as u64) < len as u64 {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "the shared segment is too short"));
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so no existing mapping is replaced.
+        let base = unsafe { mmap(ptr::null_mut(), len, access, MapFlags::SHARED, descriptor, 0)? };
+        Ok(Self { base: NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
+    }
+
+    /// The page-aligned address of the first byte, valid until the segment is dropped.
+    #[inline]
+    pub fn base(&self) -> NonNull<u8> {
+        self.base
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: this is exactly the range that `map` obtained, and `base` promised no longer life.
+        let _ = unsafe { munmap(self.base.as_ptr().cast(), self.len) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_mappings_show_the_same_bytes() {
+        let (first, descriptor) = Segment::create(4096).unwrap();
+        let second = Segment::map(&descriptor, 4096).unwrap();
+        // SAFETY: both mappings are alive and hold 4096 bytes.
+        let seen = unsafe {
+            first.base().add(4095).write_volatile(7);
+            second.base().add(4095).read_volatile()
+        };
+        assert_eq!(seen, 7);
+        assert!(Segment::map(&descriptor, 4097).is_err());
+    }
+}

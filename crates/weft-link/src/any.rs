@@ -1,0 +1,97 @@
+//! The link that a job chose at run time, dispatched by a branch rather than a `dyn` call.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use crate::shm::ShmLink;
+use crate::sim::SimLink;
+use crate::tcp::TcpLink;
+use crate::{Frame, Header, Link, PeerId};
+
+/// One of the links.
+#[repr(u8)]
+pub enum AnyLink {
+    /// Shared memory.
+    Shm(ShmLink),
+    /// TCP.
+    Tcp(TcpLink),
+    /// A simulated network.
+    Sim(SimLink),
+}
+
+macro_rules! forward {
+    ($self:ident.$($call:tt)*) => {
+        match $self {
+            AnyLink::Shm(link) => link.$($call)*,
+            AnyLink::Tcp(link) => aside(|| link.$($call)*),
+            AnyLink::Sim(link) => aside(|| link.$($call)*),
+        }
+    };
+}
+
+/// Keeps the links that pay for a system call anyway out of the way of the one that does not.
+#[cold]
+#[inline(always)]
+fn aside<T>(call: impl FnOnce() -> T) -> T {
+    call()
+}
+
+impl Link for AnyLink {
+    fn address(&self) -> Vec<u8> {
+        forward!(self.address())
+    }
+
+    fn add_peer(&mut self, address: &[u8]) -> io::Result<PeerId> {
+        forward!(self.add_peer(address))
+    }
+
+    fn frame_size(&mut self, peer: PeerId, bytes: usize) -> usize {
+        forward!(self.frame_size(peer, bytes))
+    }
+
+    #[inline(always)]
+    fn send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool {
+        forward!(self.send(peer, header, payload))
+    }
+
+    #[inline(always)]
+    fn receive(&mut self) -> Option<Frame> {
+        forward!(self.receive())
+    }
+
+    #[inline(always)]
+    fn receive_from(&mut self, peer: PeerId) -> Option<Frame> {
+        forward!(self.receive_from(peer))
+    }
+
+    #[inline(always)]
+    fn release(&mut self, peer: PeerId) {
+        forward!(self.release(peer))
+    }
+
+    fn service(&mut self) -> io::Result<bool> {
+        forward!(self.service())
+    }
+
+    fn take_lost(&mut self) -> Option<(PeerId, io::Error)> {
+        forward!(self.take_lost())
+    }
+
+    #[inline(always)]
+    fn is_flushed(&self) -> bool {
+        forward!(self.is_flushed())
+    }
+
+    fn set_sleeping(&mut self, sleeping: bool) {
+        forward!(self.set_sleeping(sleeping))
+    }
+
+    fn events(&self) -> Option<BorrowedFd<'_>> {
+        forward!(self.events())
+    }
+
+    unsafe fn read(&mut self, peer: PeerId, address: u64, into: *mut u8, len: usize) -> bool {
+        // SAFETY: the caller's contract is passed on unchanged.
+        unsafe { forward!(self.read(peer, address, into, len)) }
+    }
+}

@@ -1,0 +1,107 @@
+//! Links carry frames between ranks, in order and without loss. They know nothing of matching.
+//!
+//! No call blocks. Connections open on first use, so memory and polling follow the peers in use.
+
+mod any;
+mod identity;
+mod poller;
+pub mod shm;
+pub mod sim;
+pub mod tcp;
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+pub use any::AnyLink;
+pub use identity::Secret;
+
+/// A peer's index in this rank's table, given in the order of [`Link::add_peer`].
+pub type PeerId = u32;
+
+/// The part of a frame that says what it is. The link does not interpret it.
+pub type Header = [u32; 3];
+
+/// Every link takes a payload of this many bytes in one frame.
+pub const FRAME: usize = 8 << 10;
+
+/// A frame that has arrived, still in the link's own memory.
+#[derive(Debug, Clone, Copy)]
+pub struct Frame {
+    /// Who sent it.
+    pub peer: PeerId,
+    /// As given to [`Link::send`].
+    pub header: Header,
+    payload: *const [u8],
+}
+
+impl Frame {
+    /// The payload's length.
+    #[inline(always)]
+    pub fn bytes(&self) -> usize {
+        self.payload.len()
+    }
+
+    /// The payload.
+    ///
+    /// # Safety
+    /// The slice is not used once the link has been told to release the frame, or has been dropped.
+    #[inline(always)]
+    pub unsafe fn payload<'a>(&self) -> &'a [u8] {
+        // SAFETY: every link keeps a frame's bytes in place until it is released.
+        unsafe { &*self.payload }
+    }
+}
+
+/// One rank's end of a network.
+///
+/// Between obtaining a frame and releasing it, the only calls allowed are those that send or read.
+pub trait Link {
+    /// What another rank passes to [`add_peer`](Self::add_peer) to reach this one.
+    fn address(&self) -> Vec<u8>;
+
+    /// Adds a peer, which may be this rank itself. Both sides add each other before either sends.
+    fn add_peer(&mut self, address: &[u8]) -> io::Result<PeerId>;
+
+    /// The payload size in which to cut a message of `bytes`: a multiple of 64, at least [`FRAME`].
+    fn frame_size(&mut self, peer: PeerId, bytes: usize) -> usize;
+
+    /// Sends a frame, or returns false if there is no room for it yet. One for a lost peer is dropped.
+    fn send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool;
+
+    /// The oldest frame from some peer, taking peers in turn.
+    fn receive(&mut self) -> Option<Frame>;
+
+    /// The oldest frame from `peer`.
+    fn receive_from(&mut self, peer: PeerId) -> Option<Frame>;
+
+    /// Discards the frame just obtained from `peer`. Until then it is obtained again.
+    fn release(&mut self, peer: PeerId);
+
+    /// Does what takes a system call: accepts connections and notices closed ones.
+    /// Returns whether anything happened.
+    fn service(&mut self) -> io::Result<bool>;
+
+    /// A peer that is gone, once each, with the cause. Frames that it sent can still be received.
+    fn take_lost(&mut self) -> Option<(PeerId, io::Error)>;
+
+    /// Whether every frame sent so far will arrive with no further call on this side.
+    fn is_flushed(&self) -> bool {
+        true
+    }
+
+    /// Asks for the [`events`](Self::events) descriptor to become readable when a frame arrives, or
+    /// when there is room for a refused one. The caller polls once more before it sleeps.
+    fn set_sleeping(&mut self, _sleeping: bool) {}
+
+    /// A descriptor that is readable when [`service`](Self::service) has work.
+    fn events(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Copies `len` bytes from `address` in the peer's memory, with no help from the peer.
+    /// Returns false if the link cannot.
+    ///
+    /// # Safety
+    /// `into` is valid for writing `len` bytes.
+    unsafe fn read(&mut self, _peer: PeerId, _address: u64, _into: *mut u8, _len: usize) -> bool {
+        false
+    }
+}

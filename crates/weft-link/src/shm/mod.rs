@@ -1,0 +1,281 @@
+//! The link between ranks of one node: a ring in shared memory for each direction in use.
+//!
+//! A sender makes the ring, passes it over a Unix socket and writes at once, without waiting for an
+//! answer. The receiver picks the ring up the next time that it services the link.
+
+mod ring;
+mod socket;
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::atomic::{Ordering, fence};
+
+use self::ring::{Reader, WIDE, Writer};
+use self::socket::Socket;
+use crate::identity::{Roster, foreign_address};
+use crate::poller::{LISTENER, Poller};
+use crate::{FRAME, Frame, Header, Link, PeerId, Secret};
+
+/// How many of a rank's outgoing rings may use their full width. This bounds its memory.
+const WIDE_RINGS: u32 = 12;
+
+// What a watched socket is, in the top half of its token.
+const OUTBOUND: u64 = 0;
+const INBOUND: u64 = 1 << 32;
+const STRANGER: u64 = 2 << 32;
+
+struct Outbound {
+    writer: Writer,
+    socket: Socket,
+    /// A frame was refused since the last sleep.
+    wants_room: bool,
+}
+
+struct Inbound {
+    reader: Reader,
+    socket: Socket,
+    /// The peer's process, while its memory can be read.
+    process: Option<i32>,
+}
+
+#[derive(Default)]
+struct Peer {
+    outbound: Option<Outbound>,
+    inbound: Option<Inbound>,
+    lost: bool,
+}
+
+/// The shared-memory link.
+pub struct ShmLink {
+    peers: Vec<Peer>,
+    /// The peers with an inbound ring, and the one to poll first.
+    senders: Vec<PeerId>,
+    turn: usize,
+    /// The peers with an outbound ring.
+    receivers: Vec<PeerId>,
+    wide_left: u32,
+    cross_memory: bool,
+    roster: Roster,
+    listener: Socket,
+    /// Accepted sockets that have not greeted us yet, by descriptor.
+    strangers: HashMap<u32, Socket>,
+    poller: Poller,
+    lost: Vec<(PeerId, io::Error)>,
+}
+
+impl ShmLink {
+    /// Starts listening. `cross_memory` allows [`Link::read`].
+    pub fn new(secret: Secret, cross_memory: bool) -> io::Result<Self> {
+        let roster = Roster::new(secret)?;
+        let listener = Socket::listen(&roster.own)?;
+        Ok(Self {
+            peers: Vec::new(),
+            senders: Vec::new(),
+            turn: 0,
+            receivers: Vec::new(),
+            wide_left: WIDE_RINGS,
+            cross_memory,
+            roster,
+            poller: Poller::new(&listener)?,
+            listener,
+            strangers: HashMap::new(),
+            lost: Vec::new(),
+        })
+    }
+
+    fn connect(&mut self, peer: PeerId) -> io::Result<()> {
+        let socket = Socket::connect(self.roster.name(peer))?;
+        let (writer, ring) = Writer::create()?;
+        socket.greet(&self.roster.greeting(peer), &ring)?;
+        self.poller.watch(&socket, OUTBOUND | u64::from(peer))?;
+        self.peers[peer as usize].outbound = Some(Outbound { writer, socket, wants_room: false });
+        self.receivers.push(peer);
+        if *self.roster.name(peer) == self.roster.own { self.admit() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn connect_and_send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool {
+        if self.peers[peer as usize].lost {
+            return true;
+        }
+        match self.connect(peer) {
+            Ok(()) => self.send(peer, header, payload),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
+            Err(error) => {
+                self.lose(peer, error);
+                true
+            }
+        }
+    }
+
+    /// Accepts every waiting connection.
+    fn admit(&mut self) -> io::Result<()> {
+        while let Some(socket) = self.listener.accept()? {
+            self.identify(socket)?;
+        }
+        Ok(())
+    }
+
+    /// Opens the ring of a socket that greets us as a peer, waits for one that is silent, and drops
+    /// any other.
+    fn identify(&mut self, socket: Socket) -> io::Result<()> {
+        let Ok(process) = socket.process() else { return Ok(()) };
+        let (greeting, ring) = match socket.read_greeting() {
+            Ok(greeting) => greeting,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                let key = socket.as_fd().as_raw_fd() as u32;
+                self.poller.watch(&socket, STRANGER | u64::from(key))?;
+                self.strangers.insert(key, socket);
+                return Ok(());
+            }
+            Err(_) => return Ok(()),
+        };
+        let Some(peer) = self.roster.recognise(&greeting) else { return Ok(()) };
+        if self.peers[peer as usize].inbound.is_none() {
+            let reader = Reader::open(ring.ok_or(rustix::io::Errno::MFILE)?)?;
+            self.poller.watch(&socket, INBOUND | u64::from(peer))?;
+            let process = (self.cross_memory && process != 0).then_some(process);
+            self.peers[peer as usize].inbound = Some(Inbound { reader, socket, process });
+            self.senders.push(peer);
+        }
+        Ok(())
+    }
+
+    fn lose(&mut self, peer: PeerId, cause: io::Error) {
+        if !std::mem::replace(&mut self.peers[peer as usize].lost, true) {
+            self.lost.push((peer, cause));
+        }
+    }
+
+    fn check_socket(&mut self, token: u64) -> io::Result<()> {
+        let index = token as u32;
+        let socket = match token - u64::from(index) {
+            OUTBOUND => self.peers[index as usize].outbound.as_ref().map(|end| &end.socket),
+            INBOUND => self.peers[index as usize].inbound.as_ref().map(|end| &end.socket),
+            _ => {
+                let Some(socket) = self.strangers.remove(&index) else { return Ok(()) };
+                self.poller.forget(&socket);
+                return self.identify(socket);
+            }
+        };
+        if let Some(closed) = socket.filter(|socket| !socket.is_open()) {
+            self.poller.forget(closed);
+            self.lose(index, io::Error::other("its process ended"));
+        }
+        Ok(())
+    }
+}
+
+impl Link for ShmLink {
+    fn address(&self) -> Vec<u8> {
+        self.roster.own.to_vec()
+    }
+
+    fn add_peer(&mut self, address: &[u8]) -> io::Result<PeerId> {
+        let name = address.try_into().map_err(|_| foreign_address())?;
+        self.peers.push(Peer::default());
+        Ok(self.roster.add(name))
+    }
+
+    fn frame_size(&mut self, peer: PeerId, bytes: usize) -> usize {
+        let Some(Outbound { writer, .. }) = &mut self.peers[peer as usize].outbound else { return FRAME };
+        if !writer.is_wide() {
+            if self.wide_left == 0 || bytes <= FRAME {
+                return FRAME;
+            }
+            self.wide_left -= 1;
+            writer.widen();
+        }
+        // Enough pieces for the two copies to overlap, each long enough to copy at full speed.
+        (bytes / 4).next_power_of_two().clamp(FRAME, WIDE as usize / 8)
+    }
+
+    #[inline(always)]
+    fn send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool {
+        let state = &mut self.peers[peer as usize];
+        let Some(outbound) = &mut state.outbound else {
+            return self.connect_and_send(peer, header, payload);
+        };
+        if !outbound.writer.push(header, payload) {
+            outbound.wants_room = true;
+            return state.lost;
+        }
+        if outbound.writer.take_sleeper() {
+            outbound.socket.wake();
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn receive(&mut self) -> Option<Frame> {
+        for _ in 0..self.senders.len() {
+            self.turn = if self.turn + 1 < self.senders.len() { self.turn + 1 } else { 0 };
+            if let Some(frame) = self.receive_from(self.senders[self.turn]) {
+                return Some(frame);
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
+    fn receive_from(&mut self, peer: PeerId) -> Option<Frame> {
+        let (header, payload) = self.peers[peer as usize].inbound.as_mut()?.reader.peek()?;
+        Some(Frame { peer, header, payload })
+    }
+
+    #[inline(always)]
+    fn release(&mut self, peer: PeerId) {
+        if let Some(inbound) = &mut self.peers[peer as usize].inbound
+            && inbound.reader.pop()
+        {
+            inbound.socket.wake();
+        }
+    }
+
+    fn service(&mut self) -> io::Result<bool> {
+        let ready = self.poller.ready()?;
+        for &token in &ready {
+            if token == LISTENER { self.admit()? } else { self.check_socket(token)? }
+        }
+        if !self.lost.is_empty() {
+            // A peer's last frames may be in a ring that it sent just before it ended.
+            self.admit()?;
+            for key in self.strangers.keys().copied().collect::<Vec<_>>() {
+                self.check_socket(STRANGER | u64::from(key))?;
+            }
+        }
+        Ok(!ready.is_empty())
+    }
+
+    fn take_lost(&mut self) -> Option<(PeerId, io::Error)> {
+        self.lost.pop()
+    }
+
+    fn set_sleeping(&mut self, sleeping: bool) {
+        for inbound in self.senders.iter().filter_map(|&peer| self.peers[peer as usize].inbound.as_ref()) {
+            inbound.reader.set_sleeping(sleeping);
+        }
+        for &peer in &self.receivers {
+            if let Some(outbound) = self.peers[peer as usize].outbound.as_mut().filter(|end| end.wants_room) {
+                outbound.writer.set_sleeping(sleeping);
+                outbound.wants_room = sleeping;
+            }
+        }
+        fence(Ordering::SeqCst);
+    }
+
+    fn events(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.poller.descriptor())
+    }
+
+    unsafe fn read(&mut self, peer: PeerId, address: u64, into: *mut u8, len: usize) -> bool {
+        let Some(inbound) = &mut self.peers[peer as usize].inbound else { return false };
+        // Containers and security modules may refuse; one refusal settles it for this peer.
+        inbound.process.take_if(|&mut process| {
+            // SAFETY: the caller vouches for `into`.
+            unsafe { weft_host::process::read_memory(process, address, into, len) }.is_err()
+        });
+        inbound.process.is_some()
+    }
+}

@@ -1,0 +1,230 @@
+//! A queue of frames in shared memory, with one writer and one reader.
+//!
+//! Each frame takes one slot: a cache line with the header, a short payload and the ready mark.
+//! A longer payload lies in a byte ring, and its slot says where. The reader polls the next slot
+//! alone, and the writer looks at the reader's position only when it seems to be out of room.
+
+use std::cell::UnsafeCell;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
+
+use weft_host::copy;
+use weft_host::segment::Segment;
+
+use crate::Header;
+
+const SLOTS: u32 = 256;
+const INLINE: usize = 48;
+const LINE: u32 = 64;
+/// The size of the byte ring.
+pub const WIDE: u32 = 256 << 10;
+/// How much of the byte ring a writer touches until it is widened.
+const NARROW: u32 = 32 << 10;
+const LEN_BITS: u32 = 24;
+
+#[repr(C, align(64))]
+struct Slot {
+    /// The lap in the top byte, the payload's length below. Stored last, with release order.
+    mark: AtomicU32,
+    header: UnsafeCell<Header>,
+    /// The payload, or in its first word the position of the payload in the byte ring.
+    body: UnsafeCell<[u32; INLINE / 4]>,
+}
+
+/// Two lines apart, because processors fetch lines in pairs.
+#[repr(C, align(128))]
+struct Apart<T>(T);
+
+/// Counts of slots and bytes since the start. They wrap.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Position<T> {
+    slots: T,
+    bytes: T,
+}
+
+#[repr(C, align(4096))]
+struct Bytes(UnsafeCell<[u8; WIDE as usize]>);
+
+/// All zeros is an empty ring.
+#[repr(C)]
+struct Shared {
+    reader_sleeps: Apart<AtomicBool>,
+    writer_sleeps: Apart<AtomicBool>,
+    /// Stored by the reader with release order, once it has finished with what lies before.
+    consumed: Apart<Position<AtomicU32>>,
+    slots: [Slot; SLOTS as usize],
+    bytes: Bytes,
+}
+
+struct Ring(Segment);
+
+impl Ring {
+    #[inline(always)]
+    fn shared(&self) -> &Shared {
+        // SAFETY: the segment is page-aligned and as long as `Shared`, for which zeros are valid and
+        // in which everything that changes is atomic or in a cell.
+        unsafe { self.0.base().cast().as_ref() }
+    }
+
+    #[inline(always)]
+    fn slot(&self, count: u32) -> &Slot {
+        &self.shared().slots[(count % SLOTS) as usize]
+    }
+
+    #[inline(always)]
+    fn byte(&self, position: u32) -> *mut u8 {
+        self.shared().bytes.0.get().cast::<u8>().wrapping_add((position % WIDE) as usize)
+    }
+}
+
+/// Differs from the lap before, and for the first lap from a fresh slot's zero.
+#[inline(always)]
+fn lap(count: u32) -> u32 {
+    (count / SLOTS + 1) & 0xff
+}
+
+/// Whether the other side sleeps and must be woken. See `weft_host::wait::sleep_after` for why a
+/// compiler fence is enough.
+#[inline(always)]
+fn take_sleeper(flag: &AtomicBool) -> bool {
+    compiler_fence(SeqCst);
+    flag.load(Relaxed) && flag.swap(false, Relaxed)
+}
+
+/// The writing end.
+pub struct Writer {
+    ring: Ring,
+    written: Position<u32>,
+    /// The reader's position when last seen.
+    consumed: Position<u32>,
+    /// Where in the byte ring the writer skips back to the start.
+    width: u32,
+}
+
+impl Writer {
+    /// A new ring, and the descriptor with which the reader opens it.
+    pub fn create() -> io::Result<(Self, OwnedFd)> {
+        let (segment, descriptor) = Segment::create(size_of::<Shared>())?;
+        let start = Position::default();
+        Ok((Self { ring: Ring(segment), written: start, consumed: start, width: NARROW }, descriptor))
+    }
+
+    pub fn is_wide(&self) -> bool {
+        self.width == WIDE
+    }
+
+    pub fn widen(&mut self) {
+        self.width = WIDE;
+    }
+
+    /// Appends a frame, unless the ring is too full for it.
+    #[inline(always)]
+    pub fn push(&mut self, header: Header, payload: &[u8]) -> bool {
+        if self.written.slots.wrapping_sub(self.consumed.slots) == SLOTS && !self.find_slot() {
+            return false;
+        }
+        let body = self.ring.slot(self.written.slots).body.get();
+        if payload.len() <= INLINE {
+            // SAFETY: the reader has consumed this slot, and the payload fits its body.
+            unsafe { copy::short(payload.as_ptr(), body.cast(), payload.len()) };
+        } else {
+            let Some(position) = self.push_bytes(payload) else { return false };
+            // SAFETY: the reader has consumed this slot.
+            unsafe { (*body)[0] = position };
+        }
+        let slot = self.ring.slot(self.written.slots);
+        // SAFETY: the reader does not look at the header before it sees the mark.
+        unsafe { *slot.header.get() = header };
+        slot.mark.store(lap(self.written.slots) << LEN_BITS | payload.len() as u32, Release);
+        self.written.slots = self.written.slots.wrapping_add(1);
+        true
+    }
+
+    #[cold]
+    fn find_slot(&mut self) -> bool {
+        self.consumed.slots = self.ring.shared().consumed.0.slots.load(Acquire);
+        self.written.slots.wrapping_sub(self.consumed.slots) < SLOTS
+    }
+
+    /// Copies a payload into the byte ring, in one piece, and returns its position.
+    #[inline(never)]
+    fn push_bytes(&mut self, payload: &[u8]) -> Option<u32> {
+        assert!(payload.len() <= self.width as usize / 2, "a frame is longer than the link allows");
+        let len = (payload.len() as u32).next_multiple_of(LINE);
+        let offset = self.written.bytes % WIDE;
+        let start =
+            self.written.bytes.wrapping_add(if offset + len > self.width { WIDE - offset } else { 0 });
+        let end = start.wrapping_add(len);
+        if end.wrapping_sub(self.consumed.bytes) > WIDE {
+            self.consumed.bytes = self.ring.shared().consumed.0.bytes.load(Acquire);
+            if end.wrapping_sub(self.consumed.bytes) > WIDE {
+                return None;
+            }
+        }
+        // SAFETY: the piece ends inside the ring, and the reader has consumed what lay there.
+        unsafe { copy::between_cores(payload.as_ptr(), self.ring.byte(start), payload.len()) };
+        self.written.bytes = end;
+        Some(start)
+    }
+
+    /// After a push: whether the reader must be woken.
+    #[inline(always)]
+    pub fn take_sleeper(&self) -> bool {
+        take_sleeper(&self.ring.shared().reader_sleeps.0)
+    }
+
+    pub fn set_sleeping(&self, sleeping: bool) {
+        self.ring.shared().writer_sleeps.0.store(sleeping, Relaxed);
+    }
+}
+
+/// The reading end.
+pub struct Reader {
+    ring: Ring,
+    slots: u32,
+    /// The end of the last payload seen in the byte ring.
+    bytes: u32,
+}
+
+impl Reader {
+    pub fn open(descriptor: OwnedFd) -> io::Result<Self> {
+        Ok(Self { ring: Ring(Segment::map(descriptor, size_of::<Shared>())?), slots: 0, bytes: 0 })
+    }
+
+    /// The oldest frame. Its payload stays in place until [`pop`](Self::pop).
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<(Header, *const [u8])> {
+        let slot = self.ring.slot(self.slots);
+        let mark = slot.mark.load(Acquire);
+        if mark >> LEN_BITS != lap(self.slots) {
+            return None;
+        }
+        let len = mark & ((1 << LEN_BITS) - 1);
+        // SAFETY: the mark shows that the writer has finished with the slot until we consume it.
+        let (header, position) = unsafe { (*slot.header.get(), (*slot.body.get())[0]) };
+        let start = if len as usize <= INLINE {
+            slot.body.get().cast()
+        } else {
+            self.bytes = position.wrapping_add(len.next_multiple_of(LINE));
+            self.ring.byte(position)
+        };
+        Some((header, std::ptr::slice_from_raw_parts(start, len as usize)))
+    }
+
+    /// Consumes the frame that `peek` gave. Returns whether the writer must be woken.
+    #[inline(always)]
+    pub fn pop(&mut self) -> bool {
+        self.slots = self.slots.wrapping_add(1);
+        let shared = self.ring.shared();
+        shared.consumed.0.slots.store(self.slots, Release);
+        shared.consumed.0.bytes.store(self.bytes, Release);
+        take_sleeper(&shared.writer_sleeps.0)
+    }
+
+    pub fn set_sleeping(&self, sleeping: bool) {
+        self.ring.shared().reader_sleeps.0.store(sleeping, Relaxed);
+    }
+}

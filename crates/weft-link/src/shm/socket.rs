@@ -1,0 +1,106 @@
+//! The Unix socket beside each ring. It delivers the ring, wakes a sleeper, and closes on death.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
+
+use crate::identity::{GREETING, Name};
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+pub struct Socket(OwnedFd);
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// In the abstract namespace, which leaves no file behind.
+fn address(name: &Name) -> io::Result<SocketAddrUnix> {
+    let text = format!("weft-rank-{:032x}", u128::from_be_bytes(*name));
+    Ok(SocketAddrUnix::new_abstract_name(text.as_bytes())?)
+}
+
+impl Socket {
+    fn new() -> io::Result<Self> {
+        Ok(Self(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?))
+    }
+
+    pub fn listen(name: &Name) -> io::Result<Self> {
+        let socket = Self::new()?;
+        net::bind(&socket, &address(name)?)?;
+        net::listen(&socket, i32::MAX)?;
+        Ok(socket)
+    }
+
+    /// Connects, with no need for the other side to be polling. `WouldBlock` means try again.
+    pub fn connect(name: &Name) -> io::Result<Self> {
+        let socket = Self::new()?;
+        net::connect(&socket, &address(name)?)?;
+        socket.process()?;
+        Ok(socket)
+    }
+
+    pub fn accept(&self) -> io::Result<Option<Self>> {
+        match net::accept_with(self, FLAGS) {
+            Ok(socket) => Ok(Some(Self(socket))),
+            Err(Errno::AGAIN | Errno::CONNABORTED) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// The id of the process at the other end, which must be this user's. It is 0 if the process is
+    /// in a namespace that we cannot see into.
+    pub fn process(&self) -> io::Result<i32> {
+        let peer = weft_host::process::socket_peer(self)?;
+        if peer.uid != rustix::process::geteuid().as_raw() {
+            return Err(io::Error::new(io::ErrorKind::PermissionDenied, "its socket is another user's"));
+        }
+        Ok(peer.pid)
+    }
+
+    /// Sends the greeting and the ring. `WouldBlock` means try again.
+    pub fn greet(&self, greeting: &[u8], ring: &OwnedFd) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        let rights = [ring.as_fd()];
+        control.push(SendAncillaryMessage::ScmRights(&rights));
+        match net::sendmsg(self, &[IoSlice::new(greeting)], &mut control, SendFlags::NOSIGNAL) {
+            Ok(_) => Ok(()),
+            // The user has too many descriptors in flight, until their receivers catch up.
+            Err(Errno::TOOMANYREFS) => Err(io::ErrorKind::WouldBlock.into()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// What `greet` sent. The ring is missing if none was sent, or if we are out of descriptors.
+    pub fn read_greeting(&self) -> io::Result<([u8; GREETING], Option<OwnedFd>)> {
+        let mut greeting = [0; GREETING];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        net::recvmsg(self, &mut [IoSliceMut::new(&mut greeting)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+        let ring = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut rights) => rights.next(),
+            _ => None,
+        });
+        Ok((greeting, ring))
+    }
+
+    #[cold]
+    pub fn wake(&self) {
+        // A full socket has woken the peer already, and a closed one is noticed by `is_open`.
+        let _ = net::send(self, &[0], SendFlags::NOSIGNAL);
+    }
+
+    /// Discards wake-ups, and says whether the other end is still there.
+    pub fn is_open(&self) -> bool {
+        matches!(rustix::io::read(self, &mut [0; 64]), Ok(1..) | Err(Errno::AGAIN | Errno::INTR))
+    }
+}
