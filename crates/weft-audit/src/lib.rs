@@ -85,10 +85,9 @@ fn chosen() -> Option<&'static Abi> {
 /// The interface of the file that a path to `libmpi.so` links to.
 fn link_target(path: &CStr) -> Option<&'static Abi> {
     let mut real = [0u8; text::CAPACITY];
+    path.to_bytes().contains(&b'/').then_some(())?;
     // SAFETY: `path` is a C string and `real` has room for `PATH_MAX` bytes.
-    if !path.to_bytes().contains(&b'/')
-        || unsafe { libc::realpath(path.as_ptr(), real.as_mut_ptr().cast()) }.is_null()
-    {
+    if unsafe { libc::realpath(path.as_ptr(), real.as_mut_ptr().cast()) }.is_null() {
         return None;
     }
     match names::classify(file_name(CStr::from_bytes_until_nul(&real).ok()?.to_bytes()))? {

@@ -93,9 +93,8 @@ fn make_room(needed: usize) -> Option<()> {
         |entry: &*const c_char| unsafe { CStr::from_ptr(*entry) }.to_bytes().strip_prefix(VARIABLE);
     let tunables = environment.iter().find_map(tunables_in).unwrap_or_default();
     // SAFETY: `getauxval` has no preconditions. With no base, the loader was run by hand and has eaten arguments.
-    if needed.saturating_add(RESERVE) <= room(tunables).saturating_add(SLACK)
-        || unsafe { libc::getauxval(libc::AT_BASE) } == 0
-    {
+    let restartable = unsafe { libc::getauxval(libc::AT_BASE) } != 0;
+    if !restartable || needed.saturating_add(RESERVE) <= room(tunables).saturating_add(SLACK) {
         return None;
     }
 
