@@ -1,3 +1,76 @@
-//! The `weft` command.
+//! The `weft` command. It is also `mpiexec`, `mpirun`, `mpicc` and `mpicxx`, by the name that it is called.
 
-fn main() {}
+mod run;
+mod tree;
+mod wrapper;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+use wrapper::Language;
+
+const VERSION: &str = concat!("Weft ", env!("CARGO_PKG_VERSION"));
+
+const HELP: &str = "\
+usage: weft COMMAND [ARGUMENTS]
+
+  run   start a job; also named mpiexec and mpirun
+  cc    compile and link a C program; also named mpicc
+  c++   compile and link a C++ program; also named mpicxx and mpic++
+
+`weft run --help` lists the launcher's options.";
+
+/// The exit status for a mistake on the command line, or a job that could not be set up.
+const MISUSE: u8 = 2;
+
+fn main() -> ExitCode {
+    let args: Vec<OsString> = std::env::args_os().collect();
+    ExitCode::from(status_of(dispatch(&args)))
+}
+
+fn dispatch(args: &[OsString]) -> Result<u8> {
+    let Some((name, args)) = args.split_first() else { bail!("{HELP}") };
+    // The stem, so that links such as `mpirun.openmpi` work.
+    match Path::new(name).file_stem().and_then(|name| name.to_str()) {
+        Some("mpiexec" | "mpirun") => return run::main(args),
+        Some("mpicc") => return wrapper::main(Language::C, args),
+        Some("mpicxx" | "mpic++" | "mpiCC") => return wrapper::main(Language::Cxx, args),
+        _ => {}
+    }
+    let Some((command, args)) = args.split_first() else { bail!("no command given\n\n{HELP}") };
+    match command.to_str() {
+        Some("run") => run::main(args),
+        Some("cc") => wrapper::main(Language::C, args),
+        Some("c++") => wrapper::main(Language::Cxx, args),
+        Some("--help" | "-h" | "help") => show(HELP),
+        Some("--version" | "-V") => show(VERSION),
+        _ => bail!("there is no command {command:?}\n\n{HELP}"),
+    }
+}
+
+/// Reports an error, and gives the exit status either way.
+fn status_of(result: Result<u8>) -> u8 {
+    result.unwrap_or_else(|error| {
+        say(format_args!("{error:#}"));
+        MISUSE
+    })
+}
+
+/// Prints an answer and succeeds, even if the reader has heard enough.
+fn show(text: impl Display) -> Result<u8> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(0),
+    }
+}
+
+/// Tells the user something, in one write.
+fn say(message: impl Display) {
+    // With standard error gone there is nobody left to tell.
+    let _ = io::stderr().write_all(format!("weft: {message}\n").as_bytes());
+}

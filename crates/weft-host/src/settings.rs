@@ -48,6 +48,20 @@ choice! {
 }
 
 choice! {
+    /// One of MPI's binary interfaces.
+    AbiChoice {
+        /// Whichever the program's libraries ask for; the compiler wrappers use the standard one.
+        Auto = "auto",
+        /// The MPI 5 standard ABI.
+        Standard = "standard",
+        /// MPICH's, which Intel MPI and MVAPICH share.
+        Mpich = "mpich",
+        /// Open MPI's.
+        OpenMpi = "openmpi",
+    }
+}
+
+choice! {
     /// A setting that is on or off.
     Switch {
         /// Enabled.
@@ -82,6 +96,12 @@ macro_rules! settings {
 }
 
 settings! {
+    /// The interface that `libmpi.so` and the compiler wrappers stand for: `standard`, `mpich` or `openmpi`.
+    abi: AbiChoice = "WEFT_ABI" or AbiChoice::Auto,
+    /// The C compiler that `mpicc` runs, with any arguments of its own.
+    cc: String = "WEFT_CC" or String::new(),
+    /// The C++ compiler that `mpicxx` runs, with any arguments of its own.
+    cxx: String = "WEFT_CXX" or String::new(),
     /// The link between ranks: `shm` (the default) or `tcp`.
     link: LinkChoice = "WEFT_LINK" or LinkChoice::Shm,
     /// Whether a helper thread advances nonblocking operations while the program computes.

@@ -1,0 +1,297 @@
+//! The launcher's command line, in Open MPI's and Hydra's dialects.
+
+mod hosts;
+mod mapping;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::ffi::{OsStr, OsString};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use weft_host::settings::{AbiChoice, LinkChoice};
+
+pub use mapping::{Binding, Mapping, Unit};
+
+use super::topology;
+
+pub const HELP: &str = include_str!("help.txt").trim_ascii_end();
+
+/// The most ranks in a job on one node.
+pub const RANK_LIMIT: u32 = 16_384;
+/// The longest host file or application file.
+const FILE_LIMIT: u64 = 4 << 20;
+
+/// Options that ask for what Weft does anyway, or that steer parts which it does not have, by how many values
+/// follow them.
+const IGNORED: [&str; 3] = [
+    "oversubscribe nooversubscribe allow-run-as-root q quiet v verbose use-hwthread-cpus bynode byslot bycore \
+     bysocket noprefix enable-x disable-x genvall envall print-all-exitcodes rr",
+    "rank-by prefix launcher launcher-exec bootstrap bootstrap-exec rmk iface demux tune am tmpdir membind usize",
+    "mca gmca omca prtemca pmixmca",
+];
+
+pub enum Request {
+    Run(Box<Options>),
+    Help,
+    Version,
+}
+
+/// What holds for the whole job.
+#[derive(Debug, PartialEq)]
+pub struct Options {
+    pub apps: Vec<App>,
+    pub environment: Environment,
+    pub mapping: Mapping,
+    pub report_bindings: bool,
+    pub mps: bool,
+    pub timeout: Option<Duration>,
+    pub grace: Duration,
+    pub stdin: Option<u32>,
+    /// What goes before each line: `%r` is the rank, and `%s` the stream's name.
+    pub tag: String,
+    pub merge_stderr: bool,
+}
+
+/// One of the programs in `a : b`.
+#[derive(Debug, Default, PartialEq)]
+pub struct App {
+    pub command: Vec<OsString>,
+    pub ranks: Option<u32>,
+    /// How many ranks a host list has room for.
+    pub slots: Option<u32>,
+    pub directory: Option<PathBuf>,
+    pub search: Option<OsString>,
+    pub environment: Environment,
+}
+
+/// Changes to the launcher's own environment.
+#[derive(Debug, Default, PartialEq)]
+pub struct Environment {
+    /// If given, only these are inherited.
+    pub only: Option<Vec<String>>,
+    pub set: Vec<(OsString, OsString)>,
+}
+
+struct Parser {
+    words: VecDeque<OsString>,
+    options: Options,
+    app: App,
+    /// What followed `=` in the current option.
+    attached: Option<OsString>,
+    read_app_file: bool,
+}
+
+/// Reads a command line. `lookup` gives the launcher's own variables.
+pub fn parse(args: &[OsString], lookup: impl Fn(&str) -> Option<String>) -> Result<Request> {
+    let timeout = lookup("MPIEXEC_TIMEOUT").filter(|text| !text.trim().is_empty());
+    let options = Options {
+        apps: Vec::new(),
+        environment: Environment::default(),
+        mapping: Mapping::default(),
+        report_bindings: false,
+        mps: false,
+        timeout: timeout.map_or(Ok(None), |text| time_limit(&text)).context("MPIEXEC_TIMEOUT")?,
+        grace: Duration::from_secs(2),
+        stdin: Some(0),
+        tag: String::new(),
+        merge_stderr: false,
+    };
+    let words = args.iter().cloned().collect();
+    let mut parser = Parser { words, options, app: App::default(), attached: None, read_app_file: false };
+    loop {
+        while let Some((typed, name)) = parser.next_option() {
+            match name.as_str() {
+                "" => break,
+                "h" | "help" => return Ok(Request::Help),
+                "V" | "version" | "info" => return Ok(Request::Version),
+                _ => parser.option(&name).with_context(|| typed.clone())?,
+            }
+            ensure!(parser.attached.is_none(), "{typed} takes no value");
+        }
+        let end = parser.words.iter().position(|word| word == ":");
+        parser.app.command = parser.words.drain(..end.unwrap_or(parser.words.len())).collect();
+        ensure!(!parser.app.command.is_empty(), "no program given; see `weft run --help`");
+        parser.options.apps.push(std::mem::take(&mut parser.app));
+        if parser.words.pop_front().is_none() {
+            return Ok(Request::Run(Box::new(parser.options)));
+        }
+    }
+}
+
+impl Parser {
+    /// Takes an option, if one is next, and gives it as typed and without its dashes.
+    fn next_option(&mut self) -> Option<(String, String)> {
+        self.words.front().filter(|word| word.as_bytes().starts_with(b"-"))?;
+        let word = self.words.pop_front()?;
+        let (typed, value) = split_assignment(&word);
+        let typed = typed.to_string_lossy().into_owned();
+        let mut name = typed.trim_start_matches('-');
+        self.attached = value.map(Into::into);
+        let bare = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        if matches!(bare, "n" | "np") && bare != name && value.is_none() {
+            self.attached = Some(name[bare.len()..].into());
+            name = bare;
+        }
+        let name = name.to_owned();
+        Some((typed, name))
+    }
+
+    fn option(&mut self, name: &str) -> Result<()> {
+        match name {
+            "n" | "np" | "c" => self.app.ranks = Some(count(&self.text()?)?),
+            "wdir" | "wd" => self.app.directory = Some(self.value()?.into()),
+            "path" => self.app.search = Some(self.value()?),
+            "H" | "host" | "hosts" => self.app.slots = hosts::list(&self.text()?, &hosts::Node::this())?,
+            "f" | "hostfile" | "machinefile" | "default-hostfile" => {
+                self.app.slots = hosts::file(&self.file()?, &hosts::Node::this())?;
+            }
+            "app" | "configfile" => self.app_file()?,
+
+            "x" => {
+                let word = self.value()?;
+                // A bare name asks for a variable to be passed on, and all are.
+                if let (name, Some(value)) = split_assignment(&word) {
+                    self.environment(self.options.apps.is_empty()).assign(name, value)?;
+                }
+            }
+            "env" | "genv" => {
+                let word = self.value()?;
+                let (variable, value) = split_assignment(&word);
+                let value = value.map_or_else(|| self.value(), |value| Ok(value.into()))?;
+                self.environment(name == "genv").assign(variable, &value)?;
+            }
+            "envnone" | "genvnone" => self.environment(name == "genvnone").only = Some(Vec::new()),
+            "envlist" | "genvlist" => {
+                let names = self.text()?.split(',').map(|name| name.trim().to_owned()).collect();
+                self.environment(name == "genvlist").only = Some(names);
+            }
+            "link" => self.setting::<LinkChoice>("WEFT_LINK")?,
+            "abi" => self.setting::<AbiChoice>("WEFT_ABI")?,
+
+            "N" | "ppn" | "perhost" | "npernode" => {
+                self.options.mapping.per = Some((count(&self.text()?)?, Unit::Node))
+            }
+            "npersocket" => self.options.mapping.per = Some((count(&self.text()?)?, Unit::Package)),
+            "pernode" => self.options.mapping.per = Some((1, Unit::Node)),
+            "map-by" => self.text().and_then(|text| self.options.mapping.map_by(&text))?,
+            "bind-to" => self.text().and_then(|text| self.options.mapping.bind_to(&text))?,
+            "bind-to-core" | "bind-to-socket" | "bind-to-none" => {
+                self.options.mapping.bind_to(&name["bind-to-".len()..])?
+            }
+            "cpus-per-proc" | "cpus-per-rank" => self.options.mapping.width = Some(count(&self.text()?)?),
+            "cpu-set" | "cpu-list" => {
+                let cpus = topology::parse_list(&self.text()?).context("expected a list such as 0-3,8")?;
+                self.options.mapping.cpus = Some(cpus);
+            }
+            "report-bindings" | "display-map" | "print-rank-map" => self.options.report_bindings = true,
+            "display" => self.options.report_bindings = self.value().map(|_| true)?,
+
+            "tag-output" => self.options.tag = "[1,%r]<%s>: ".into(),
+            "l" | "prepend-rank" => self.options.tag = "[%r] ".into(),
+            "prepend-pattern" => self.options.tag = self.text()?,
+            "merge-stderr-to-stdout" => self.options.merge_stderr = true,
+            "stdin" | "s" => {
+                self.options.stdin = match self.text()?.trim().to_ascii_lowercase().as_str() {
+                    "none" => None,
+                    rank => Some(rank.parse().ok().context("expected one rank, or `none`")?),
+                }
+            }
+            "mps" => self.options.mps = true,
+            "timeout" => self.options.timeout = time_limit(&self.text()?)?,
+            "grace" => self.options.grace = seconds(&self.text()?)?,
+            _ => {
+                let values = IGNORED.iter().position(|names| names.split(' ').any(|ignored| ignored == name));
+                for _ in 0..values.context("no such option; see `weft run --help`")? {
+                    self.value()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn value(&mut self) -> Result<OsString> {
+        self.attached.take().or_else(|| self.words.pop_front()).context("a value is missing")
+    }
+
+    fn text(&mut self) -> Result<String> {
+        self.value()?.into_string().map_err(|value| anyhow!("{value:?} is not text"))
+    }
+
+    fn file(&mut self) -> Result<String> {
+        let path = PathBuf::from(self.value()?);
+        read_text(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn environment(&mut self, global: bool) -> &mut Environment {
+        if global { &mut self.options.environment } else { &mut self.app.environment }
+    }
+
+    /// Checks a value now, and passes it to the ranks in `variable`.
+    fn setting<T: FromStr<Err = String> + ToString>(&mut self, variable: &str) -> Result<()> {
+        let text = self.text()?;
+        let value: T =
+            text.trim().parse().map_err(|expected| anyhow!("{text:?} is not valid: {expected}"))?;
+        self.options.environment.assign(variable.as_ref(), value.to_string().as_ref())
+    }
+
+    /// Appends a file's lines to the command line, each as one program with its options.
+    fn app_file(&mut self) -> Result<()> {
+        ensure!(!std::mem::replace(&mut self.read_app_file, true), "a job has at most one application file");
+        let mut separator = None;
+        for (index, line) in self.file()?.lines().enumerate() {
+            let words =
+                shlex::split(line).with_context(|| format!("line {} has an open quote", index + 1))?;
+            if !words.is_empty() {
+                self.words.extend(
+                    separator.replace(":".into()).into_iter().chain(words.into_iter().map(Into::into)),
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Environment {
+    fn assign(&mut self, name: &OsStr, value: &OsStr) -> Result<()> {
+        ensure!(!name.is_empty(), "the variable has no name");
+        self.set.push((name.into(), value.into()));
+        Ok(())
+    }
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(FILE_LIMIT + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= FILE_LIMIT, "it is longer than {} MiB", FILE_LIMIT >> 20);
+    ensure!(!bytes.contains(&0), "it is not UTF-8 text");
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+}
+
+fn split_assignment(word: &OsStr) -> (&OsStr, Option<&OsStr>) {
+    let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    (parts.next().unwrap_or_default(), parts.next())
+}
+
+fn count(text: &str) -> Result<u32> {
+    match text.trim().parse() {
+        Ok(count @ 1..=RANK_LIMIT) => Ok(count),
+        _ => bail!("{text:?} is not a whole number from 1 to {RANK_LIMIT}"),
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    // The bound keeps deadlines from overflowing.
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
+    Ok(Duration::from_secs_f64(seconds.with_context(|| format!("{text:?} is not a number of seconds"))?))
+}
+
+/// Zero means no limit, as it does to the other launchers.
+fn time_limit(text: &str) -> Result<Option<Duration>> {
+    Ok(Some(seconds(text)?).filter(|limit| !limit.is_zero()))
+}

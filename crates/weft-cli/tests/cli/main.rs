@@ -1,0 +1,9 @@
+//! The installed commands, used as a user would. `cargo xtask test` stages the tree that they run from.
+
+mod audit;
+mod ending;
+mod mps;
+mod starting;
+mod streams;
+mod support;
+mod terminal;

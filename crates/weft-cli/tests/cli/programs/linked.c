@@ -1,0 +1,5 @@
+#include <stdio.h>
+
+const char *whose(void);
+
+int main(void) { return puts(whose()) < 0; }
