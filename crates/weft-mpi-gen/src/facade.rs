@@ -1,0 +1,139 @@
+//! Links the facades: the small libraries that programs find under the sonames they were built with.
+//!
+//! A facade holds its ABI's data symbols and, for each function, a jump through the table of entry
+//! points that `libweft.so` exports for that ABI.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{fs, os::unix};
+
+use crate::constants::handles;
+use crate::functions::functions;
+use crate::{Abi, header, join};
+
+const TEMPLATE: &str = include_str!("../c/facade.c.in");
+const EXTENSIONS: &str = include_str!("../c/mpi-ext.h");
+
+/// Where one ABI's files go, relative to the prefix.
+struct Facade {
+    abi: Abi,
+    lib: &'static str,
+    include: &'static str,
+    /// From `lib` to the folder of `libweft.so`.
+    run_path: &'static str,
+    soname: &'static str,
+    /// Links to the same file. The loader maps it once, whichever names it is asked for.
+    aliases: &'static [&'static str],
+    /// Definitions of the symbols that are particular to the ABI.
+    source: &'static str,
+}
+
+const FACADES: [Facade; 3] = [
+    Facade {
+        abi: Abi::Standard,
+        lib: "lib",
+        include: "include",
+        run_path: "$ORIGIN",
+        soname: "libmpi_abi.so.1",
+        aliases: &["libmpi_abi.so", "libmpi_abi.so.0"],
+        source: "",
+    },
+    Facade {
+        abi: Abi::Mpich,
+        lib: "lib/weft/mpich",
+        include: "lib/weft/mpich/include",
+        run_path: "$ORIGIN/../..",
+        soname: "libmpi.so.12",
+        aliases: &[
+            "libmpi.so",
+            "libmpi.so.0",
+            "libmpich.so",
+            "libmpich.so.12",
+            "libmpichcxx.so.12",
+            "libmpicxx.so.0",
+            "libmpicxx.so.12",
+        ],
+        source: include_str!("../c/mpich.c"),
+    },
+    Facade {
+        abi: Abi::OpenMpi,
+        lib: "lib/weft/openmpi",
+        include: "lib/weft/openmpi/include",
+        run_path: "$ORIGIN/../..",
+        soname: "libmpi.so.40",
+        aliases: &["libmpi.so", "libmpi_cxx.so.40"],
+        source: include_str!("../c/openmpi.c"),
+    },
+];
+
+/// Writes each ABI's headers under `prefix`, and links its facade against `libweft` with the C
+/// compiler `cc`. At run time the facades expect that library at `lib/libweft.so`.
+pub fn stage(libweft: &Path, prefix: &Path, cc: &str) -> io::Result<()> {
+    FACADES.iter().try_for_each(|facade| facade.stage(libweft, prefix, cc))
+}
+
+impl Facade {
+    fn stage(&self, libweft: &Path, prefix: &Path, cc: &str) -> io::Result<()> {
+        let (lib, include) = (prefix.join(self.lib), prefix.join(self.include));
+        fs::create_dir_all(&lib)?;
+        fs::create_dir_all(&include)?;
+        fs::write(include.join("mpi.h"), header(self.abi))?;
+        fs::write(include.join("mpi-ext.h"), EXTENSIONS)?;
+        for alias in self.aliases.iter().map(|alias| lib.join(alias)) {
+            if alias.symlink_metadata().is_ok() {
+                fs::remove_file(&alias)?;
+            }
+            unix::fs::symlink(self.soname, alias)?;
+        }
+
+        // Never -Bsymbolic: copy relocations move Open MPI's objects into the executable, and the
+        // facade has to see them there.
+        let mut words = cc.split_whitespace();
+        let mut compiler = Command::new(words.next().unwrap_or("cc"))
+            .args(words)
+            .args(["-shared", "-fPIC", "-O2", "-xc", "-", "-xnone"])
+            .arg(libweft)
+            .arg(format!("-Wl,-soname,{},-rpath,{},-z,defs,-z,nodelete", self.soname, self.run_path))
+            // An old-style run path, so that LD_LIBRARY_PATH cannot pair this facade with another
+            // build's table of entry points.
+            .arg("-Wl,--disable-new-dtags")
+            .arg("-I")
+            .arg(include)
+            .arg("-o")
+            .arg(lib.join(self.soname))
+            .stdin(Stdio::piped())
+            .spawn()
+            .map_err(|error| {
+                io::Error::new(error.kind(), format!("cannot run the C compiler {cc}: {error}"))
+            })?;
+        let written = compiler.stdin.take().expect("it is piped").write_all(self.source().as_bytes());
+        match compiler.wait()? {
+            status if status.success() => written,
+            status => Err(io::Error::other(format!("{cc} could not link {}: {status}", self.soname))),
+        }
+    }
+
+    fn source(&self) -> String {
+        let handles = handles();
+        let objects = handles.iter().filter_map(|handle| {
+            Some(format!("OBJECT({}, {})\n", handle.constant.value(self.abi)?.symbol?, handle.object_size))
+        });
+        let values = join(&handles, "\n", |handle| match handle.constant.value(self.abi) {
+            Some(value) if value.symbol.is_some() => format!("    (uintptr_t){},", handle.constant.name),
+            Some(value) => format!("    {},", value.number),
+            None => "    0,".to_owned(),
+        });
+        let functions = functions();
+        let exports = functions.iter().flat_map(|function| function.exports()).enumerate();
+        TEMPLATE
+            .replace("@ABI@", self.abi.name())
+            .replace("@OBJECTS@", &objects.collect::<String>())
+            .replace("@HANDLES@", &values)
+            .replace(
+                "@ENTRIES@",
+                &join(exports, "\n", |(index, (name, _))| format!("ENTRY({name}, {index})")),
+            )
+            + self.source
+    }
+}

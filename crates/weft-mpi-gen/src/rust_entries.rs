@@ -1,0 +1,115 @@
+//! Writes the entry points as Rust, for `weft-mpi` to include.
+//!
+//! Each function gets one body, which turns machine words into typed arguments and calls the
+//! implementation. Each ABI and twin gets an `extern "C"` function that widens its arguments to words
+//! and calls that body.
+
+use crate::functions::{Function, Parameter, Shape, Target, functions};
+use crate::kinds::Kind;
+use crate::{Abi, join};
+
+/// Rust source: the bodies, and for each ABI the entry points and the exported table of them.
+pub fn rust_entries() -> String {
+    let functions = functions();
+    let mut names = Names::default();
+    let mut text: String = functions.iter().map(|function| body(function, &mut names)).collect();
+    for abi in Abi::ALL {
+        let (mut entries, mut table) = (String::new(), Vec::new());
+        for function in &functions {
+            for (name, large) in function.exports() {
+                entries += &entry(function, &name, names.number(&name), abi, large);
+                table.push(format!("Entry({name} as *const ())"));
+            }
+        }
+        let (module, length, table) = (abi.name(), table.len(), table.join(",\n"));
+        text += &format!(
+            "mod {module} {{\nuse super::*;\n{entries}\
+             #[unsafe(no_mangle)] static weft_mpi_{module}: [Entry; {length}] = [\n{table}];\n\
+             #[unsafe(no_mangle)] unsafe extern \"C\" fn weft_mpi_{module}_bind(handles: *const usize) \
+             {{ unsafe {{ bind(Abi::{abi:?}, handles) }} }}\n}}\n"
+        );
+    }
+    text + &format!("pub const NAMES: &str = {:?};\n", names.0.join(" "))
+}
+
+/// The names of functions and parameters. Arguments carry a number, which only an error looks up.
+#[derive(Default)]
+struct Names(Vec<String>);
+
+impl Names {
+    fn number(&mut self, name: &str) -> usize {
+        self.0.iter().position(|known| known == name).unwrap_or_else(|| {
+            self.0.push(name.to_owned());
+            self.0.len() - 1
+        })
+    }
+}
+
+/// The parameters that arrive in registers or on the stack, numbered.
+fn words(function: &Function) -> impl Iterator<Item = (usize, &Parameter)> {
+    function.parameters.iter().filter(|parameter| parameter.kind != Kind::Varargs).enumerate()
+}
+
+fn body(function: &Function, names: &mut Names) -> String {
+    let work = match &function.target {
+        Some(target) => invocation(function, target, names),
+        None => "Err(unbuilt())".to_owned(),
+    };
+    let owner = words(function).find_map(|(i, parameter)| match (parameter.kind, parameter.shape) {
+        (Kind::Handle("comm"), Shape::Value) => Some(format!("Owner::Comm(a{i})")),
+        (Kind::Handle("session"), Shape::Value) => Some(format!("Owner::Session(a{i})")),
+        _ => None,
+    });
+    let owner = if function.quiet { "Owner::Caller" } else { owner.as_deref().unwrap_or("Owner::Process") };
+    let (result, work) = match function.result {
+        None => ("i32", format!("boundary(call, {owner}, #[inline(always)] move || {work})")),
+        Some(Kind::Double) => ("f64", work),
+        Some(kind) => ("usize", format!("answer::<{}, _>(call, move || Ok({work}))", kind.rust_type())),
+    };
+    let inline = if function.hot { "always" } else { "never" };
+    let (name, parameters) = (&function.name, join(words(function), "", |(i, _)| format!(", a{i}: usize")));
+    format!(
+        "#[inline({inline})] unsafe fn {name}(call: Call{parameters}) -> {result} {{ unsafe {{ {work} }} }}\n"
+    )
+}
+
+fn invocation(function: &Function, target: &Target, names: &mut Names) -> String {
+    let mut arguments: Vec<_> = words(function)
+        .filter(|_| target.takes_arguments)
+        .map(|(i, parameter)| {
+            let (element, name) = (parameter.kind.rust_type(), names.number(parameter.name));
+            let native = match parameter.shape {
+                Shape::Value => element,
+                Shape::Out => format!("Out<{element}>"),
+                Shape::Array { .. } => format!("Array<{element}>"),
+            };
+            let wide = [false, true].map(|large| parameter.kind.is_wide(large));
+            let open = if parameter.opens { "(" } else { "" };
+            let close = if parameter.closes { ").into()" } else { "" };
+            format!("{open}<{native}>::decode(call.parameter({name}, {wide:?}), a{i})?{close}")
+        })
+        .collect();
+    if let Some((variant, length)) = target.form {
+        let fields = arguments.split_off(arguments.len() - length).join(", ");
+        arguments.push(if length == 0 {
+            format!("Form::{variant}")
+        } else {
+            format!("Form::{variant}({fields})")
+        });
+    }
+    format!("{}({})", target.path, arguments.join(", "))
+}
+
+fn entry(function: &Function, name: &str, number: usize, abi: Abi, large: bool) -> String {
+    let parameters = join(words(function), ", ", |(i, parameter)| match parameter.shape {
+        Shape::Value => format!("a{i}: {}", parameter.kind.machine_type(abi, large)),
+        _ => format!("a{i}: usize"),
+    });
+    let arguments = join(words(function), "", |(i, _)| format!(", a{i} as usize"));
+    let result = function.result.map_or("i32", |kind| kind.machine_type(abi, large));
+    format!(
+        "unsafe extern \"C\" fn {name}({parameters}) -> {result} {{ unsafe {{ \
+         super::{}(Call {{ abi: Abi::{abi:?}, name: {number}, large: {large} }}{arguments}) as {result} }} }}\n",
+        function.name
+    )
+}
