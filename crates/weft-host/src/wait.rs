@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 /// Polls between two looks at the clock.
-const SPINS: u32 = 64;
+pub const SPINS: u32 = 128;
 /// How long a rank with a core of its own keeps it to itself.
 const SPIN_FOR: Duration = Duration::from_micros(30);
 /// How long a rank stays runnable. Waking a sleeping core costs tens of microseconds.

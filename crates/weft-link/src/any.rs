@@ -49,6 +49,10 @@ impl Link for AnyLink {
         forward!(self.frame_size(peer, bytes))
     }
 
+    fn has_room(&mut self, peer: PeerId, bytes: usize) -> bool {
+        forward!(self.has_room(peer, bytes))
+    }
+
     #[inline(always)]
     fn send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool {
         forward!(self.send(peer, header, payload))

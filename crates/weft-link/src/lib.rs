@@ -65,6 +65,11 @@ pub trait Link {
     /// The payload size in which to cut a message of `bytes`: a multiple of 64, at least [`FRAME`].
     fn frame_size(&mut self, peer: PeerId, bytes: usize) -> usize;
 
+    /// Whether [`send`](Self::send) is likely to take a payload of `bytes` now.
+    fn has_room(&mut self, _peer: PeerId, _bytes: usize) -> bool {
+        true
+    }
+
     /// Sends a frame, or returns false if there is no room for it yet. One for a lost peer is dropped.
     fn send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool;
 

@@ -191,6 +191,15 @@ impl Link for ShmLink {
         (bytes / 4).next_power_of_two().clamp(FRAME, WIDE as usize / 8)
     }
 
+    fn has_room(&mut self, peer: PeerId, bytes: usize) -> bool {
+        let Peer { outbound: Some(outbound), lost: false, .. } = &mut self.peers[peer as usize] else {
+            return true;
+        };
+        let room = outbound.writer.has_room(bytes);
+        outbound.wants_room |= !room;
+        room
+    }
+
     #[inline(always)]
     fn send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool {
         let state = &mut self.peers[peer as usize];

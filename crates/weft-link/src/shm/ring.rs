@@ -6,6 +6,7 @@
 
 use std::cell::UnsafeCell;
 use std::io;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
@@ -123,7 +124,7 @@ impl Writer {
     /// Appends a frame, unless the ring is too full for it.
     #[inline(always)]
     pub fn push(&mut self, header: Header, payload: &[u8]) -> bool {
-        if self.written.slots.wrapping_sub(self.consumed.slots) == SLOTS && !self.find_slot() {
+        if !self.has_slot() {
             return false;
         }
         let body = self.ring.slot(self.written.slots).body.get();
@@ -143,27 +144,39 @@ impl Writer {
         true
     }
 
+    #[inline(always)]
+    fn has_slot(&mut self) -> bool {
+        self.written.slots.wrapping_sub(self.consumed.slots) < SLOTS || self.find_slot()
+    }
+
     #[cold]
     fn find_slot(&mut self) -> bool {
         self.consumed.slots = self.ring.shared().consumed.0.slots.load(Acquire);
         self.written.slots.wrapping_sub(self.consumed.slots) < SLOTS
     }
 
-    /// Copies a payload into the byte ring, in one piece, and returns its position.
-    #[inline(never)]
-    fn push_bytes(&mut self, payload: &[u8]) -> Option<u32> {
-        assert!(payload.len() <= self.width as usize / 2, "a frame is longer than the link allows");
-        let len = (payload.len() as u32).next_multiple_of(LINE);
-        let offset = self.written.bytes % WIDE;
+    /// Whether a frame with this payload length would be taken.
+    pub fn has_room(&mut self, len: usize) -> bool {
+        self.has_slot() && (len <= INLINE || self.find_bytes(len).is_some())
+    }
+
+    /// Where in the byte ring a payload can go in one piece.
+    fn find_bytes(&mut self, len: usize) -> Option<Range<u32>> {
+        assert!(len <= self.width as usize / 2, "a frame is longer than the link allows");
+        let (len, offset) = ((len as u32).next_multiple_of(LINE), self.written.bytes % WIDE);
         let start =
             self.written.bytes.wrapping_add(if offset + len > self.width { WIDE - offset } else { 0 });
         let end = start.wrapping_add(len);
         if end.wrapping_sub(self.consumed.bytes) > WIDE {
             self.consumed.bytes = self.ring.shared().consumed.0.bytes.load(Acquire);
-            if end.wrapping_sub(self.consumed.bytes) > WIDE {
-                return None;
-            }
         }
+        (end.wrapping_sub(self.consumed.bytes) <= WIDE).then_some(start..end)
+    }
+
+    /// Copies a payload into the byte ring and returns its position.
+    #[inline(never)]
+    fn push_bytes(&mut self, payload: &[u8]) -> Option<u32> {
+        let Range { start, end } = self.find_bytes(payload.len())?;
         // SAFETY: the piece ends inside the ring, and the reader has consumed what lay there.
         unsafe { copy::between_cores(payload.as_ptr(), self.ring.byte(start), payload.len()) };
         self.written.bytes = end;

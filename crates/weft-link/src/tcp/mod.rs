@@ -192,6 +192,10 @@ impl Link for TcpLink {
         wire::LONGEST
     }
 
+    fn has_room(&mut self, peer: PeerId, _bytes: usize) -> bool {
+        self.peers[peer as usize].connections.first().copied().is_none_or(|key| self.flush(key))
+    }
+
     #[inline(never)]
     fn send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool {
         let state = &self.peers[peer as usize];

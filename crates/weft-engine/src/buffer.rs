@@ -1,0 +1,199 @@
+//! The program's memory, as the fronts describe it and as the protocols use it.
+
+use std::ptr;
+
+use weft_data::Layout;
+use weft_host::copy;
+
+use crate::Error;
+
+/// `count` items of a layout, in the program's memory.
+#[derive(Clone, Copy)]
+pub struct Buffer<'a> {
+    pub(crate) base: *mut u8,
+    pub(crate) count: usize,
+    pub(crate) layout: &'a Layout,
+}
+
+impl<'a> Buffer<'a> {
+    /// Describes memory to the engine.
+    ///
+    /// # Safety
+    /// Until each operation that is given the buffer completes, the memory stays valid and the program
+    /// does not write to it, nor read it if the operation writes.
+    #[inline(always)]
+    pub unsafe fn new(base: *mut u8, count: usize, layout: &'a Layout) -> Self {
+        Self { base, count, layout }
+    }
+
+    /// The length of its data when packed.
+    #[inline(always)]
+    pub fn bytes(&self) -> usize {
+        self.count * self.layout.size()
+    }
+
+    /// The address of its data, if that is one run of host memory.
+    #[inline(always)]
+    pub(crate) fn plain(&self) -> Option<*mut u8> {
+        self.layout.dense(self.count).map(|offset| self.base.wrapping_offset(offset))
+    }
+
+    #[inline(always)]
+    pub(crate) fn region(&self) -> Region {
+        match self.plain() {
+            // SAFETY: `new`'s contract covers the same memory.
+            Some(start) => unsafe { Region::plain_at(start, self.bytes()) },
+            None => self.indirect_region(),
+        }
+    }
+
+    #[cold]
+    fn indirect_region(&self) -> Region {
+        let indirect = Indirect { layout: self.layout.clone(), start: 0 };
+        Region { base: self.base, len: self.bytes(), indirect: Some(Box::new(indirect)) }
+    }
+}
+
+/// How to reach data that is not one run of host memory.
+#[derive(Clone)]
+struct Indirect {
+    layout: Layout,
+    /// Where in the layout's packed data the region begins.
+    start: usize,
+}
+
+/// A range of a buffer's packed data. An offset into it is all that a transfer needs to resume.
+///
+/// A region is only used while the contract of [`Buffer::new`] holds for its memory.
+pub(crate) struct Region {
+    base: *mut u8,
+    len: usize,
+    indirect: Option<Box<Indirect>>,
+}
+
+// SAFETY: the memory is lent to the engine, whose lock decides which thread touches it.
+unsafe impl Send for Region {}
+
+impl Default for Region {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { base: ptr::dangling_mut(), len: 0, indirect: None }
+    }
+}
+
+impl Region {
+    /// # Safety
+    /// As for [`Buffer::new`], for `len` bytes of host memory at `start`.
+    #[inline(always)]
+    pub unsafe fn plain_at(start: *mut u8, len: usize) -> Self {
+        Self { base: start, len, indirect: None }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The address of the data, if that is one run of host memory.
+    #[inline(always)]
+    pub fn plain(&self) -> Option<*mut u8> {
+        self.indirect.is_none().then_some(self.base)
+    }
+
+    /// Lets go of the memory, and of the layout that described it.
+    #[inline(always)]
+    pub fn forget(&mut self) {
+        #[cold]
+        fn release(region: &mut Region) {
+            *region = Region::default();
+        }
+        if self.indirect.is_some() {
+            release(self);
+        }
+    }
+
+    #[inline(always)]
+    pub fn slice(&self, offset: usize, len: usize) -> Self {
+        debug_assert!(offset + len <= self.len);
+        match &self.indirect {
+            None => Self { base: self.base.wrapping_add(offset), len, indirect: None },
+            Some(whole) => {
+                let mut part = whole.clone();
+                part.start += offset;
+                Self { base: self.base, len, indirect: Some(part) }
+            }
+        }
+    }
+
+    /// `len` packed bytes from `offset` on: in place if possible, or else gathered into `bounce`.
+    #[inline]
+    pub fn view<'a>(&'a self, offset: usize, len: usize, bounce: &'a mut Vec<u8>) -> Result<&'a [u8], Error> {
+        assert!(offset + len <= self.len);
+        if self.indirect.is_none() {
+            // SAFETY: the range is inside the region.
+            return Ok(unsafe { bytes_at(self.base.wrapping_add(offset), len) });
+        }
+        if bounce.len() < len {
+            bounce.resize(len, 0);
+        }
+        // SAFETY: the range is inside the region, and `bounce` has room for it.
+        unsafe { self.read(offset, bounce.as_mut_ptr(), len)? };
+        Ok(&bounce[..len])
+    }
+
+    /// # Safety
+    /// The range is inside the region, and `into` is other host memory of that length.
+    unsafe fn read(&self, offset: usize, into: *mut u8, len: usize) -> Result<(), Error> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match &self.indirect {
+                None => ptr::copy(self.base.add(offset), into, len),
+                Some(indirect) => indirect.layout.pack(self.base, indirect.start + offset, into, len),
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores packed bytes from `offset` on.
+    #[inline(always)]
+    pub fn write(&self, offset: usize, data: &[u8]) -> Result<(), Error> {
+        assert!(offset + data.len() <= self.len);
+        // SAFETY: the range is inside the region, which nothing else refers to while it is written.
+        unsafe {
+            match &self.indirect {
+                None => copy::between_cores(data.as_ptr(), self.base.wrapping_add(offset), data.len()),
+                Some(indirect) => {
+                    indirect.layout.unpack(self.base, indirect.start + offset, data.as_ptr(), data.len())
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies all of `self` to the start of `to`, or as much as fits.
+    pub fn copy_to(&self, to: &Region) -> Result<(), Error> {
+        /// Small enough to stay in the first-level cache between the two halves of the copy.
+        const PIECE: usize = 16 << 10;
+        let len = self.len.min(to.len);
+        if let Some(into) = to.plain().filter(|_| len > 0) {
+            // SAFETY: both regions hold `len` bytes.
+            unsafe { self.read(0, into, len)? };
+        } else {
+            let (piece, mut bounce) = (if self.indirect.is_none() { len.max(1) } else { PIECE }, Vec::new());
+            for offset in (0..len).step_by(piece) {
+                to.write(offset, self.view(offset, piece.min(len - offset), &mut bounce)?)?;
+            }
+        }
+        if len < self.len { Err(Error::Truncated { sent: self.len, room: len }) } else { Ok(()) }
+    }
+}
+
+/// Programs pass null for an empty buffer, which a slice may not hold.
+///
+/// # Safety
+/// `start` is valid for reading `len` bytes for as long as the slice is used.
+#[inline(always)]
+pub(crate) unsafe fn bytes_at<'a>(start: *const u8, len: usize) -> &'a [u8] {
+    // SAFETY: the caller's contract.
+    if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, len) } }
+}

@@ -1,0 +1,92 @@
+//! Collectives. A call is bound to memory and turned into a plan, which is data; the executor then
+//! resumes that plan for blocking and nonblocking calls alike.
+
+mod bind;
+mod combine;
+mod execute;
+mod movement;
+mod plan;
+mod reduction;
+
+use std::sync::Arc;
+
+pub(crate) use combine::Fold;
+pub(crate) use execute::{Executor, Run};
+use weft_data::Op;
+
+use crate::Buffer;
+
+/// One block of data for each rank.
+#[derive(Clone, Copy)]
+pub enum Blocks<'a> {
+    /// The first of equal blocks that follow each other.
+    Even(Buffer<'a>),
+    /// Each rank's block.
+    Each(&'a [Buffer<'a>]),
+}
+
+/// A program's own reduction: `(input, in_out, items)` sets `in_out` to `input op in_out`.
+pub type UserOp = Arc<dyn Fn(*const u8, *mut u8, usize) + Send + Sync>;
+
+/// How values are combined. The lower rank's is always the left operand.
+#[derive(Clone)]
+pub enum Reduction {
+    /// A predefined operation.
+    Builtin(Op),
+    /// It runs outside the engine's lock, on a thread that is waiting or testing.
+    Custom(UserOp),
+}
+
+/// A collective call on one rank. `None` stands for data that is already in place in the other buffer,
+/// or for an argument that does not count on this rank.
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "the operations and their arguments are MPI's")]
+pub enum Collective<'a> {
+    Barrier,
+    Broadcast {
+        data: Buffer<'a>,
+        root: u32,
+    },
+    Gather {
+        send: Option<Buffer<'a>>,
+        receive: Option<Blocks<'a>>,
+        root: u32,
+    },
+    Scatter {
+        send: Option<Blocks<'a>>,
+        receive: Option<Buffer<'a>>,
+        root: u32,
+    },
+    Allgather {
+        send: Option<Buffer<'a>>,
+        receive: Blocks<'a>,
+    },
+    Alltoall {
+        send: Option<Blocks<'a>>,
+        receive: Blocks<'a>,
+    },
+    Reduce {
+        send: Option<Buffer<'a>>,
+        receive: Option<Buffer<'a>>,
+        op: &'a Reduction,
+        root: u32,
+    },
+    Allreduce {
+        send: Option<Buffer<'a>>,
+        receive: Buffer<'a>,
+        op: &'a Reduction,
+    },
+    /// `send` holds `counts[rank]` items for each rank, and may overlap `receive`.
+    ReduceScatter {
+        send: Buffer<'a>,
+        receive: Buffer<'a>,
+        counts: &'a [usize],
+        op: &'a Reduction,
+    },
+    Scan {
+        send: Option<Buffer<'a>>,
+        receive: Buffer<'a>,
+        op: &'a Reduction,
+        inclusive: bool,
+    },
+}

@@ -1,0 +1,132 @@
+//! The algorithms that only move data.
+
+use super::plan::{Place, Places, Plan, distances};
+
+/// From this length a broadcast is scattered and gathered again, so that the root sends it only once.
+const SCATTERED_BROADCAST: usize = 512 << 10;
+/// How many peers a rank serves at once when it talks to all.
+const WINDOW: u32 = 32;
+
+impl Plan {
+    /// Dissemination: after each round a rank has heard, at some remove, from twice as many.
+    pub fn barrier(&mut self) {
+        for distance in distances(self.size) {
+            self.send(self.above(distance), Place::default());
+            self.receive(self.below(distance), Place::default());
+            self.wait();
+        }
+    }
+
+    pub fn broadcast(&mut self, data: Place, root: u32) {
+        if data.len >= SCATTERED_BROADCAST && self.size > 2 {
+            return self.scattered_broadcast(data, root);
+        }
+        // A binomial tree, in which a rank's parent is the rank with its lowest bit cleared.
+        let position = self.below(root);
+        let reach = if position == 0 { self.size } else { 1 << position.trailing_zeros() };
+        if position != 0 {
+            self.receive(self.below(reach), data);
+            self.wait();
+        }
+        for distance in distances(reach.min(self.size - position)).rev() {
+            self.send(self.above(distance), data);
+        }
+    }
+
+    /// The root gives each other rank a slice, and they pass the slices around a ring.
+    fn scattered_broadcast(&mut self, data: Place, root: u32) {
+        let (size, others) = (self.size, self.size - 1);
+        let cut = |index: u32| (data.len.div_ceil(others as usize) * index as usize).min(data.len);
+        let slice = |index: u32| data.part(cut(index % others), cut(index % others + 1));
+        let rank_of = |index: u32| (root + 1 + index % others) % size;
+        let Some(own) = self.below(root).checked_sub(1) else {
+            return (0..others).for_each(|index| self.send(rank_of(index), slice(index)));
+        };
+        self.receive(root, slice(own));
+        for step in 0..others - 1 {
+            self.wait();
+            self.send(rank_of(own + 1), slice(own + others - step));
+            self.receive(rank_of(own + others - 1), slice(own + others - step - 1));
+        }
+    }
+
+    /// Does `start` for the distance to each other rank, and `meanwhile` once the first few are under way.
+    fn with_each_other(&mut self, mut start: impl FnMut(&mut Self, u32), meanwhile: impl FnOnce(&mut Self)) {
+        (1..self.size.min(WINDOW)).for_each(|distance| start(self, distance));
+        meanwhile(self);
+        for distance in WINDOW..self.size {
+            if distance.is_multiple_of(WINDOW) {
+                self.wait();
+            }
+            start(self, distance);
+        }
+    }
+
+    /// The root's part of a gather.
+    pub fn gather(&mut self, own: Option<Place>, blocks: Places) {
+        let receive =
+            |plan: &mut Self, distance| plan.receive(plan.above(distance), blocks.of(plan.above(distance)));
+        self.with_each_other(receive, |plan| {
+            own.into_iter().for_each(|own| plan.copy(own, blocks.of(plan.rank)))
+        });
+    }
+
+    /// The root's part of a scatter.
+    pub fn scatter(&mut self, blocks: Places, own: Option<Place>) {
+        let send =
+            |plan: &mut Self, distance| plan.send(plan.above(distance), blocks.of(plan.above(distance)));
+        self.with_each_other(send, |plan| {
+            own.into_iter().for_each(|own| plan.copy(blocks.of(plan.rank), own))
+        });
+    }
+
+    /// Bruck's doubling, with each block received at its final place.
+    pub fn allgather(&mut self, own: Option<Place>, blocks: Places) {
+        let (rank, size) = (self.rank, self.size);
+        let own = own.unwrap_or(blocks.of(rank));
+        if size > 1 {
+            self.send(self.below(1), own);
+            self.receive(self.above(1), blocks.of(self.above(1)));
+        }
+        self.copy(own, blocks.of(rank));
+        for distance in distances(size).skip(1) {
+            let (to, from, count) =
+                (self.below(distance), self.above(distance), distance.min(size - distance));
+            self.wait();
+            blocks.span(rank, count, size, |data| self.send(to, data));
+            blocks.span(from, count, size, |into| self.receive(from, into));
+        }
+    }
+
+    /// Empty blocks are not sent, so a sparse exchange opens few connections.
+    fn exchange(&mut self, to: u32, data: Place, from: u32, into: Place) {
+        if data.len > 0 {
+            self.send(to, data);
+        }
+        if into.len > 0 {
+            self.receive(from, into);
+        }
+    }
+
+    pub fn alltoall(&mut self, data: Places, into: Places) {
+        let exchange = |plan: &mut Self, distance| {
+            let (to, from) = (plan.above(distance), plan.below(distance));
+            plan.exchange(to, data.of(to), from, into.of(from));
+        };
+        self.with_each_other(exchange, |plan| plan.copy(data.of(plan.rank), into.of(plan.rank)));
+    }
+
+    /// In each round the ranks pair off and swap blocks, so one block of scratch is enough.
+    pub fn alltoall_in_place(&mut self, blocks: Places) {
+        let spare = self.scratch((0..self.size).map(|rank| blocks.of(rank).len).max().unwrap_or(0));
+        for round in 0..self.size {
+            let partner = (round + self.size - self.rank) % self.size;
+            if partner != self.rank {
+                let (block, copy) = (blocks.of(partner), spare.part(0, blocks.of(partner).len));
+                self.copy(block, copy);
+                self.exchange(partner, copy, partner, block);
+                self.wait();
+            }
+        }
+    }
+}

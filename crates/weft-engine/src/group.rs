@@ -1,0 +1,47 @@
+//! Ordered sets of peers.
+
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+
+use crate::PeerId;
+
+/// An ordered set of peers. A peer's position is its rank. Cloning is cheap.
+#[derive(Clone, Debug)]
+pub struct Group {
+    peers: Arc<[PeerId]>,
+    /// Built by the first look-up that needs it.
+    ranks: Arc<OnceLock<FxHashMap<PeerId, u32>>>,
+}
+
+impl Group {
+    /// The group of these distinct peers.
+    pub fn new(peers: Vec<PeerId>) -> Self {
+        Self { peers: peers.into(), ranks: Arc::default() }
+    }
+
+    /// The number of members.
+    #[inline]
+    pub fn size(&self) -> u32 {
+        self.peers.len() as u32
+    }
+
+    /// The member with this rank, which must be below the size.
+    #[inline]
+    pub fn peer(&self, rank: u32) -> PeerId {
+        self.peers[rank as usize]
+    }
+
+    /// The rank of `peer`, if it is a member.
+    pub fn rank_of(&self, peer: PeerId) -> Option<u32> {
+        if self.peers.get(peer as usize) == Some(&peer) {
+            return Some(peer);
+        }
+        self.ranks.get_or_init(|| self.peers().zip(0..).collect()).get(&peer).copied()
+    }
+
+    /// The members in rank order.
+    pub fn peers(&self) -> impl ExactSizeIterator<Item = PeerId> + Clone + '_ {
+        self.peers.iter().copied()
+    }
+}

@@ -1,0 +1,30 @@
+//! The engine under every front: matching, protocols, collectives and progress.
+//!
+//! An [`Engine`] is one rank. Its state is a [`Core`] behind a biased lock. Nothing on `Core` blocks;
+//! `Engine` adds waiting, the blocking calls and the helper thread.
+
+mod buffer;
+mod collective;
+mod comm;
+mod construct;
+mod device;
+mod engine;
+mod error;
+mod group;
+mod helper;
+mod matching;
+mod protocol;
+mod request;
+mod state;
+
+pub use buffer::Buffer;
+pub use collective::{Blocks, Collective, Reduction, UserOp};
+pub use comm::Comm;
+pub use device::gpu_support;
+pub use engine::{Engine, Guard, Options};
+pub use error::Error;
+pub use group::Group;
+pub use protocol::{Message, Mode};
+pub use request::{Outcome, RequestId, Status};
+pub use state::Core;
+pub use weft_link::PeerId;

@@ -1,0 +1,50 @@
+//! What the frames of the protocol say.
+
+use weft_link::Header;
+
+use crate::comm::CONTEXT_BITS;
+
+/// The top byte of a header's first word. In an envelope the rest of the header is the context, the
+/// sender's rank and the tag; in other frames it is two arguments.
+pub mod kind {
+    /// An envelope. The payload is the message.
+    pub const WHOLE: u32 = 0;
+    /// An envelope. The payload is the message's length.
+    pub const LONG: u32 = 1;
+    /// The next bytes of the latest `LONG`.
+    pub const MORE: u32 = 2;
+    /// An envelope. The payload is the length, the send and the lent address.
+    pub const OFFER: u32 = 3;
+    /// (send, receive). The payload is the number of bytes wanted.
+    pub const ACCEPT: u32 = 4;
+    /// (send, receive). The payload is the next bytes.
+    pub const CHUNK: u32 = 5;
+    /// (send): its buffer is no longer read.
+    pub const RELEASE: u32 = 6;
+    /// (bytes): that much eager data has been received by the program.
+    pub const CREDIT: u32 = 7;
+    /// (send, tag), with a context: withdraw that offer if it is still unmatched.
+    pub const RECALL: u32 = 8;
+    /// (send): its offer was withdrawn.
+    pub const RECALLED: u32 = 9;
+}
+
+#[inline(always)]
+pub fn header(kind: u32, context: u32, first: u32, second: u32) -> Header {
+    [kind << CONTEXT_BITS | context, first, second]
+}
+
+/// The kind and the context.
+#[inline(always)]
+pub fn split(word: u32) -> (u32, u32) {
+    (word >> CONTEXT_BITS, word & ((1 << CONTEXT_BITS) - 1))
+}
+
+/// A payload of numbers.
+pub fn encode<const N: usize>(numbers: [u64; N]) -> [[u8; 8]; N] {
+    numbers.map(u64::to_le_bytes)
+}
+
+pub fn decode<const N: usize>(payload: &[u8]) -> [u64; N] {
+    std::array::from_fn(|index| u64::from_le_bytes(payload.as_chunks().0[index]))
+}

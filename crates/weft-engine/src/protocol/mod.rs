@@ -1,0 +1,31 @@
+//! Point-to-point messages over a link's frames.
+//!
+//! | message | frames |
+//! |---|---|
+//! | short | `Whole` |
+//! | up to [`EAGER`] bytes | `Long`, then `More`… |
+//! | longer, synchronous, or out of credit | `Offer`; the receiver's `Accept`; `Chunk`… |
+//!
+//! A nonblocking sender may go away and compute, so its offer also lends its buffer. If chunks stop
+//! coming, the receiver reads the rest from the back, and ends the loan with `Release`.
+
+mod frame;
+mod peer;
+mod receive;
+mod rendezvous;
+mod send;
+
+pub(crate) use peer::Peers;
+pub(crate) use receive::Arrival;
+pub use receive::Message;
+pub use send::Mode;
+pub(crate) use send::{Envelope, Sender};
+
+use crate::PeerId;
+
+/// The longest message that is sent without asking.
+const EAGER: usize = 256 << 10;
+/// How many bytes to move in one direction before attending to the other.
+pub(crate) const BURST: usize = 256 << 10;
+/// In the route of a receive that names no source.
+pub(crate) const ANY_PEER: PeerId = PeerId::MAX;

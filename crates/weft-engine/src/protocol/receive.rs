@@ -1,0 +1,354 @@
+//! Matching arriving messages with receives, and storing their data.
+
+use weft_link::{Frame, Link};
+
+use super::ANY_PEER;
+use super::frame::{self, header, kind};
+use super::peer::{CREDIT_BATCH, Inflow, cost};
+use crate::buffer::Region;
+use crate::collective::Fold;
+use crate::comm::Route;
+use crate::matching::{ANY_TAG, Entry};
+use crate::request::{Owner, Phase, Request, Transfer};
+use crate::{Buffer, Comm, Core, Error, PeerId, RequestId, Status};
+
+/// A message whose envelope has arrived.
+pub(crate) struct Arrival {
+    pub(super) peer: PeerId,
+    pub(super) status: Status,
+    pub(super) body: Body,
+}
+
+pub(super) enum Body {
+    /// What has come so far of an eager message.
+    Data(Vec<u8>),
+    Offer {
+        send: u32,
+        lent: u64,
+    },
+}
+
+/// A message that a matched probe took out of the queue. Only [`Core::start_claimed`] receives it.
+#[derive(Debug)]
+pub struct Message(u32);
+
+impl Request {
+    /// Gives a receive its message.
+    #[inline(always)]
+    fn matched(&mut self, status: Status) {
+        self.status = status;
+        if status.bytes > self.region.len() {
+            self.status.bytes = self.region.len();
+            self.note(Error::Truncated { sent: status.bytes, room: self.region.len() });
+        }
+    }
+
+    /// Stores the part of `data`, which starts at `offset` in the message, that lies before `end`.
+    #[inline(always)]
+    pub(super) fn store(&mut self, offset: usize, data: &[u8], end: usize) {
+        let data = &data[..data.len().min(end.saturating_sub(offset))];
+        if let Some(fold) = &self.fold {
+            fold.apply(&self.region, offset.min(end), data);
+        } else if let Err(error) = self.region.write(offset.min(end), data) {
+            self.note(error);
+        }
+    }
+}
+
+#[inline(always)]
+fn source(comm: &Comm, from: Option<u32>) -> Route {
+    Route { peer: from.map_or(ANY_PEER, |rank| comm.group().peer(rank)), context: comm.context }
+}
+
+impl Core {
+    /// Starts receiving from rank `from` with `tag`. `None` matches any.
+    #[inline(always)]
+    pub fn start_receive(
+        &mut self,
+        comm: &Comm,
+        from: Option<u32>,
+        tag: Option<i32>,
+        into: Buffer,
+        cookie: u64,
+    ) -> Result<RequestId, Error> {
+        self.call_helper();
+        self.receive_buffer(comm, from, tag, into, cookie)
+    }
+
+    #[inline(always)]
+    pub(crate) fn receive_buffer(
+        &mut self,
+        comm: &Comm,
+        from: Option<u32>,
+        tag: Option<i32>,
+        into: Buffer,
+        cookie: u64,
+    ) -> Result<RequestId, Error> {
+        self.post(source(comm, from), tag.unwrap_or(ANY_TAG), into.region(), None, Owner::Front, cookie)
+    }
+
+    #[inline(always)]
+    pub(crate) fn post(
+        &mut self,
+        route: Route,
+        tag: i32,
+        into: Region,
+        fold: Option<Fold>,
+        owner: Owner,
+        cookie: u64,
+    ) -> Result<RequestId, Error> {
+        let (id, request) = self.requests.open(Phase::Posted, owner, cookie)?;
+        (request.route, request.status.tag, request.region) = (route, tag, into);
+        if fold.is_some() {
+            request.fold = fold;
+        }
+        self.order += 1;
+        let entry = Entry { context: route.context, tag, order: self.order, id: id.to_bits() };
+        match self.peers.get_mut(route.peer) {
+            Some(peer) if peer.unexpected.is_empty() && peer.lost.is_none() => peer.posted.push(entry),
+            _ => self.match_or_post(route, entry),
+        }
+        Ok(id)
+    }
+
+    #[inline(never)]
+    fn match_or_post(&mut self, route: Route, entry: Entry) {
+        let id = RequestId::from_bits(entry.id);
+        if let Some(arrival) = self.take_arrival(route, entry.tag) {
+            self.join(id, arrival);
+        } else if route.peer == ANY_PEER {
+            self.any_source.push(entry);
+        } else if let Some(error) = self.peers[route.peer].lost.clone() {
+            self.fail(id, error);
+        } else {
+            self.peers[route.peer].posted.push(entry);
+        }
+    }
+
+    /// The oldest unexpected message that matches, and the peer that sent it.
+    fn find_arrival(&mut self, route: Route, tag: i32) -> Option<(PeerId, Entry)> {
+        if route.peer != ANY_PEER {
+            return Some((route.peer, self.peers[route.peer].unexpected.find(route.context, tag)?));
+        }
+        let candidates = if self.arrivals.is_empty() { 0 } else { self.peers.active.len() };
+        let found = (0..candidates).filter_map(|index| {
+            let peer = self.peers.active[index];
+            Some((peer, self.peers[peer].unexpected.find(route.context, tag)?))
+        });
+        found.min_by_key(|(_, entry)| entry.order)
+    }
+
+    fn take_arrival(&mut self, route: Route, tag: i32) -> Option<u32> {
+        let peer = if route.peer == ANY_PEER { self.find_arrival(route, tag)?.0 } else { route.peer };
+        self.peers[peer].unexpected.take(route.context, tag)
+    }
+
+    /// The message that a receive with these arguments would get, among those that have arrived.
+    pub fn probe(&mut self, comm: &Comm, from: Option<u32>, tag: Option<i32>) -> Option<Status> {
+        let (_, entry) = self.find_arrival(source(comm, from), tag.unwrap_or(ANY_TAG))?;
+        Some(self.arrivals[entry.id as usize].status)
+    }
+
+    /// As [`probe`](Self::probe), and no other receive can get the message.
+    pub fn claim(&mut self, comm: &Comm, from: Option<u32>, tag: Option<i32>) -> Option<(Message, Status)> {
+        let arrival = self.take_arrival(source(comm, from), tag.unwrap_or(ANY_TAG))?;
+        Some((Message(arrival), self.arrivals[arrival as usize].status))
+    }
+
+    /// Starts receiving a claimed message.
+    pub fn start_claimed(&mut self, message: Message, into: Buffer, cookie: u64) -> Result<RequestId, Error> {
+        let (id, request) = self.requests.open(Phase::Posted, Owner::Front, cookie)?;
+        request.region = into.region();
+        self.join(id, message.0);
+        self.call_helper();
+        Ok(id)
+    }
+
+    /// Receives a short message straight from the link, with no request, if it is the peer's next frame
+    /// and arrives while `is_patient` holds.
+    #[inline(always)]
+    pub(crate) fn receive_at_once(
+        &mut self,
+        comm: &Comm,
+        from: u32,
+        tag: Option<i32>,
+        into: Buffer,
+        mut is_patient: impl FnMut() -> bool,
+    ) -> Option<Status> {
+        let (peer, start) = (comm.group().peer(from), into.plain()?);
+        if self.requests.pending != 0 || !self.peers.get_mut(peer)?.unexpected.is_empty() {
+            return None;
+        }
+        let frame = loop {
+            match self.link.receive_from(peer) {
+                Some(frame) => break frame,
+                None if is_patient() => std::hint::spin_loop(),
+                None => return None,
+            }
+        };
+        let [word, _, sent_tag] = frame.header;
+        let status = Status { source: from, tag: sent_tag as i32, bytes: frame.bytes(), cancelled: false };
+        let matches =
+            word == header(kind::WHOLE, comm.context, 0, 0)[0] && tag.is_none_or(|tag| tag == status.tag);
+        if !matches || status.bytes > into.bytes() {
+            return None;
+        }
+        // SAFETY: the payload fits the buffer, and is copied before the frame is released.
+        unsafe { weft_host::copy::between_cores(frame.payload().as_ptr(), start, status.bytes) };
+        self.link.release(peer);
+        self.repay(peer, status.bytes);
+        Some(status)
+    }
+
+    /// Acts on a frame, and releases it.
+    #[inline(always)]
+    pub(crate) fn handle(&mut self, frame: Frame) {
+        // SAFETY: the payload is not kept, and the frame is released last.
+        let payload = unsafe { frame.payload() };
+        let (peer, [word, first, second]) = (frame.peer, frame.header);
+        let (kind, context) = frame::split(word);
+        if kind == kind::WHOLE {
+            let status = Status { source: first, tag: second as i32, bytes: payload.len(), cancelled: false };
+            self.on_whole(peer, context, status, payload);
+        } else {
+            self.handle_other(frame, payload);
+        }
+        self.link.release(peer);
+    }
+
+    #[inline(always)]
+    fn on_whole(&mut self, peer: PeerId, context: u32, status: Status, payload: &[u8]) {
+        let Some(id) = self.take_posted(peer, context, status.tag) else {
+            self.park(context, Arrival { peer, status, body: Body::Data(payload.to_vec()) });
+            return;
+        };
+        let request = &mut self.requests[id];
+        request.matched(status);
+        request.store(0, payload, request.status.bytes);
+        self.complete(id);
+        self.repay(peer, status.bytes);
+    }
+
+    #[inline(never)]
+    fn handle_other(&mut self, Frame { peer, header: [word, first, second], .. }: Frame, payload: &[u8]) {
+        let (kind, context) = frame::split(word);
+        let status =
+            |len: u64| Status { source: first, tag: second as i32, bytes: len as usize, cancelled: false };
+        let send = RequestId::from_bits(first);
+        match kind {
+            kind::LONG => {
+                let [len] = frame::decode(payload);
+                self.peers[peer].inflow_left = len as usize;
+                self.on_envelope(
+                    context,
+                    Arrival { peer, status: status(len), body: Body::Data(Vec::new()) },
+                );
+            }
+            kind::OFFER => {
+                let [len, send, lent] = frame::decode(payload);
+                let body = Body::Offer { send: send as u32, lent };
+                self.on_envelope(context, Arrival { peer, status: status(len), body });
+            }
+            kind::MORE => self.on_more(peer, payload),
+            kind::ACCEPT => self.on_accept(peer, send, second, frame::decode::<1>(payload)[0] as usize),
+            kind::CHUNK => self.on_chunk(peer, first, RequestId::from_bits(second), payload),
+            kind::RELEASE => self.on_release(peer, send),
+            kind::CREDIT => self.peers[peer].credit += first as usize,
+            kind::RECALL => self.on_recall(peer, context, second as i32, first),
+            kind::RECALLED => self.complete_cancelled(send),
+            _ => unreachable!("rank {peer} sent a frame of kind {kind}, which this version of Weft lacks"),
+        }
+    }
+
+    /// Removes the oldest receive that matches a message.
+    #[inline(always)]
+    fn take_posted(&mut self, peer: PeerId, context: u32, tag: i32) -> Option<RequestId> {
+        let (named, any) = (&mut self.peers[peer].posted, &mut self.any_source);
+        let any_is_first = !any.is_empty()
+            && any
+                .find(context, tag)
+                .is_some_and(|any| named.find(context, tag).is_none_or(|named| any.order < named.order));
+        (if any_is_first { any } else { named }).take(context, tag).map(RequestId::from_bits)
+    }
+
+    fn on_envelope(&mut self, context: u32, arrival: Arrival) {
+        let (peer, is_eager) = (arrival.peer, matches!(arrival.body, Body::Data(_)));
+        match self.take_posted(peer, context, arrival.status.tag) {
+            Some(id) => self.begin_filling(id, arrival),
+            None if is_eager => self.peers[peer].inflow = Inflow::Arrival(self.park(context, arrival)),
+            None => drop(self.park(context, arrival)),
+        }
+    }
+
+    /// Keeps a message until a receive or a probe asks for it.
+    #[inline(never)]
+    fn park(&mut self, context: u32, arrival: Arrival) -> u32 {
+        let (peer, tag) = (arrival.peer, arrival.status.tag);
+        let id = self.arrivals.insert(arrival) as u32;
+        self.order += 1;
+        self.peers[peer].unexpected.push(Entry { context, tag, order: self.order, id });
+        self.stir();
+        id
+    }
+
+    fn join(&mut self, id: RequestId, arrival: u32) {
+        let arrival = self.arrivals.remove(arrival as usize);
+        self.begin_filling(id, arrival);
+    }
+
+    fn begin_filling(&mut self, id: RequestId, Arrival { peer, status, body }: Arrival) {
+        let request = &mut self.requests[id];
+        request.matched(status);
+        (request.phase, request.route.peer) = (Phase::Filling, peer);
+        request.transfer = Transfer { end: request.status.bytes, ..Transfer::default() };
+        if let Body::Data(data) = &body {
+            request.store(0, data, request.status.bytes);
+            request.transfer.moved = data.len();
+            if data.len() == status.bytes {
+                self.complete(id);
+                return self.repay(peer, status.bytes);
+            }
+        }
+        match (self.peers[peer].lost.clone(), body) {
+            (Some(error), _) => self.fail(id, error),
+            (None, Body::Data(_)) => self.peers[peer].inflow = Inflow::Request(id),
+            (None, Body::Offer { send, lent }) => self.accept(peer, id, send, lent),
+        }
+    }
+
+    fn on_more(&mut self, peer: PeerId, payload: &[u8]) {
+        let state = &mut self.peers[peer];
+        state.inflow_left -= payload.len();
+        let left = state.inflow_left;
+        match if left == 0 { std::mem::take(&mut state.inflow) } else { state.inflow } {
+            Inflow::Request(id) => {
+                let request = &mut self.requests[id];
+                let Transfer { moved, end, .. } = request.transfer;
+                request.store(moved, payload, end);
+                request.transfer.moved += payload.len();
+                if left == 0 {
+                    self.complete(id);
+                    self.repay(peer, moved + payload.len());
+                }
+            }
+            Inflow::Arrival(arrival) => {
+                if let Body::Data(data) = &mut self.arrivals[arrival as usize].body {
+                    data.reserve_exact(payload.len() + left);
+                    data.extend_from_slice(payload);
+                }
+            }
+            Inflow::None => unreachable!("rank {peer} sent data with no envelope"),
+        }
+    }
+
+    /// Notes that an eager message no longer takes up room here.
+    #[inline(always)]
+    fn repay(&mut self, peer: PeerId, bytes: usize) {
+        let state = &mut self.peers[peer];
+        state.owed += cost(bytes);
+        if state.owed >= CREDIT_BATCH {
+            let credit = std::mem::take(&mut state.owed);
+            self.send_control(peer, header(kind::CREDIT, 0, credit as u32, 0), 0);
+        }
+    }
+}

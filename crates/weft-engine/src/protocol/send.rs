@@ -1,0 +1,246 @@
+//! Starting sends, and getting frames onto the link in order.
+
+use weft_link::{FRAME, Header, Link};
+
+use super::frame::{self, header, kind};
+use super::peer::{Outgoing, cost};
+use super::{BURST, EAGER};
+use crate::buffer::{Region, bytes_at};
+use crate::comm::Route;
+use crate::request::{Owner, Phase, Transfer};
+use crate::{Buffer, Comm, Core, Error, PeerId, RequestId, Status};
+
+/// When a send may complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Once its buffer can be reused.
+    Standard,
+    /// Once a receive has matched it, too.
+    Synchronous,
+}
+
+/// What a message is matched by.
+#[derive(Clone, Copy)]
+pub(crate) struct Envelope {
+    pub route: Route,
+    pub source: u32,
+    pub tag: i32,
+}
+
+impl Envelope {
+    #[inline(always)]
+    pub fn new(comm: &Comm, to: u32, tag: i32) -> Self {
+        Self { route: comm.route(to), source: comm.rank(), tag }
+    }
+
+    #[inline(always)]
+    fn header(&self, kind: u32) -> Header {
+        header(kind, self.route.context, self.source, self.tag as u32)
+    }
+}
+
+/// On whose behalf a send is made.
+#[derive(Clone, Copy)]
+pub(crate) enum Sender {
+    /// A call that waits for it.
+    Blocking,
+    /// A call that returns to the program, with the front's cookie.
+    Nonblocking(u64),
+    Collective(RequestId),
+}
+
+impl Core {
+    /// Starts sending `data` to rank `to`.
+    #[inline(always)]
+    pub fn start_send(
+        &mut self,
+        comm: &Comm,
+        to: u32,
+        tag: i32,
+        data: Buffer,
+        mode: Mode,
+        cookie: u64,
+    ) -> Result<RequestId, Error> {
+        self.send_buffer(Envelope::new(comm, to, tag), data, mode, Sender::Nonblocking(cookie))
+    }
+
+    #[inline(always)]
+    pub(crate) fn send_buffer(
+        &mut self,
+        envelope: Envelope,
+        data: Buffer,
+        mode: Mode,
+        sender: Sender,
+    ) -> Result<RequestId, Error> {
+        // SAFETY: a buffer's data is readable while a send has it.
+        let whole = data.plain().map(|start| unsafe { bytes_at(start, data.bytes()) });
+        if mode == Mode::Standard && whole.is_some_and(|whole| self.send_at_once(envelope, whole)) {
+            return Ok(RequestId::DONE);
+        }
+        self.send_region(envelope, data.region(), mode, sender)
+    }
+
+    /// Sends a short message with no request, if nothing is ahead of it and there is room.
+    #[inline(always)]
+    pub(crate) fn send_at_once(&mut self, envelope: Envelope, data: &[u8]) -> bool {
+        let Some(peer) = self.peers.get_mut(envelope.route.peer) else { return false };
+        let may = data.len() <= FRAME && peer.credit >= cost(data.len()) && peer.backlog.is_empty();
+        if !(may && self.link.send(envelope.route.peer, envelope.header(kind::WHOLE), data)) {
+            return false;
+        }
+        peer.credit -= cost(data.len());
+        if !self.link.is_flushed() {
+            self.call_helper();
+        }
+        true
+    }
+
+    #[inline(never)]
+    pub(crate) fn send_region(
+        &mut self,
+        Envelope { route, source, tag }: Envelope,
+        region: Region,
+        mode: Mode,
+        sender: Sender,
+    ) -> Result<RequestId, Error> {
+        if let Some(error) = &self.peers[route.peer].lost {
+            return Err(error.clone());
+        }
+        let (owner, cookie, lent) = match sender {
+            Sender::Blocking => (Owner::Front, 0, None),
+            Sender::Nonblocking(cookie) => {
+                (Owner::Front, cookie, region.plain().filter(|_| region.len() > FRAME))
+            }
+            Sender::Collective(parent) => (Owner::Collective(parent), 0, None),
+        };
+        let (id, request) = self.requests.open(Phase::Queued, owner, cookie)?;
+        request.route = route;
+        request.status = Status { source, tag, ..Status::default() };
+        request.transfer = Transfer {
+            end: region.len(),
+            lent: lent.map_or(0, |start| start as u64),
+            synchronous: mode == Mode::Synchronous,
+            ..Transfer::default()
+        };
+        request.region = region;
+        self.peers[route.peer].backlog.push_back(Outgoing::Send(id));
+        self.flush(route.peer);
+        if matches!(sender, Sender::Nonblocking(_)) && self.requests[id].is_pending() {
+            self.call_helper();
+        }
+        Ok(id)
+    }
+
+    /// Sends a frame of the protocol's own, now or as soon as there is room.
+    pub(super) fn send_control(&mut self, peer: PeerId, header: Header, value: u64) {
+        if self.peers[peer].lost.is_none() {
+            self.peers[peer].backlog.push_back(Outgoing::Control(header, value));
+            self.flush(peer);
+            if !self.peers[peer].backlog.is_empty() {
+                // No request of ours may be waiting for this frame, but one of the peer's is.
+                self.call_helper();
+            }
+        }
+    }
+
+    /// Sends a burst of what waits for `peer`, and lists the peer if more is left.
+    /// Returns whether anything was sent.
+    pub(super) fn flush(&mut self, peer: PeerId) -> bool {
+        let mut sent = 0;
+        while sent <= BURST {
+            let state = &self.peers[peer];
+            let frame = match (state.backlog.front(), state.streams.front()) {
+                (Some(&Outgoing::Send(id)), _) => self.send_envelope_or_more(peer, id),
+                (Some(&Outgoing::Control(header, value)), _) => {
+                    let accepted = self.link.send(peer, header, frame::encode([value]).as_flattened());
+                    accepted.then(|| self.peers[peer].backlog.pop_front()).map(|_| 0)
+                }
+                (None, Some(&id)) => self.send_chunk(peer, id),
+                (None, None) => None,
+            };
+            let Some(bytes) = frame else { break };
+            sent += bytes.max(1);
+        }
+        let state = &mut self.peers[peer];
+        if !(state.backlogged || state.backlog.is_empty() && state.streams.is_empty()) {
+            state.backlogged = true;
+            self.backlogged.push(peer);
+            self.stir();
+        }
+        if !self.link.is_flushed() {
+            self.call_helper();
+        }
+        sent > 0
+    }
+
+    #[inline(never)]
+    pub(crate) fn flush_backlogs(&mut self) -> bool {
+        let mut moved = false;
+        for index in (0..self.backlogged.len()).rev() {
+            let peer = self.backlogged[index];
+            moved |= self.flush(peer);
+            let state = &mut self.peers[peer];
+            if state.backlog.is_empty() && state.streams.is_empty() {
+                state.backlogged = false;
+                self.backlogged.swap_remove(index);
+                moved = true;
+            }
+        }
+        moved
+    }
+
+    /// Sends the next frame of the send at the head of a backlog. Returns the data bytes sent, or
+    /// `None` if there was no room.
+    fn send_envelope_or_more(&mut self, peer: PeerId, id: RequestId) -> Option<usize> {
+        let (state, request) = (&mut self.peers[peer], &mut self.requests[id]);
+        let Transfer { end: len, lent, synchronous, .. } = request.transfer;
+        let envelope =
+            Envelope { route: request.route, source: request.status.source, tag: request.status.tag };
+        let sent = if request.phase == Phase::Flowing {
+            self.send_piece(peer, id, header(kind::MORE, 0, 0, 0))?
+        } else if synchronous || len > EAGER || state.credit < cost(len) {
+            let offer = frame::encode([len as u64, id.to_bits().into(), lent]);
+            self.link.send(peer, envelope.header(kind::OFFER), offer.as_flattened()).then_some(())?;
+            request.phase = Phase::Offered;
+            state.backlog.pop_front();
+            return Some(0);
+        } else if len <= FRAME || len <= self.link.frame_size(peer, len) {
+            let sent = self.send_piece(peer, id, envelope.header(kind::WHOLE))?;
+            self.peers[peer].credit -= cost(len);
+            sent
+        } else {
+            let length = frame::encode([len as u64]);
+            self.link.send(peer, envelope.header(kind::LONG), length.as_flattened()).then_some(())?;
+            state.credit -= cost(len);
+            request.phase = Phase::Flowing;
+            0
+        };
+        if self.requests[id].transfer.moved == len {
+            self.peers[peer].backlog.pop_front();
+            self.complete(id);
+        }
+        Some(sent)
+    }
+
+    /// Sends the next piece of a send's data, all of it for a `WHOLE`. Returns its length, or `None` if
+    /// there was no room.
+    pub(super) fn send_piece(&mut self, peer: PeerId, id: RequestId, header: Header) -> Option<usize> {
+        let request = &mut self.requests[id];
+        let Transfer { moved, end, .. } = request.transfer;
+        let whole = request.phase == Phase::Queued;
+        let len = if whole { end } else { self.link.frame_size(peer, end).min(end - moved) };
+        // Asking first spares gathering the same piece again for each attempt.
+        if request.region.plain().is_none() && !self.link.has_room(peer, len) {
+            return None;
+        }
+        let accepted = match request.region.view(moved, len, &mut self.bounce) {
+            Ok(piece) => self.link.send(peer, header, piece),
+            Err(error) => {
+                // The envelope promised these bytes. The sender alone can be told that they are void.
+                request.note(error);
+                self.link.send(peer, header, &vec![0; len])
+            }
+        };
+        accepted.then(|| request.transfer.moved += len).map(|()| len)
+    }
+}

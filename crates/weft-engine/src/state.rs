@@ -1,0 +1,199 @@
+//! A rank's state, and the loop that advances it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use slab::Slab;
+use weft_host::wait::Bell;
+use weft_link::{AnyLink, Link};
+
+use crate::collective::Executor;
+use crate::comm::Contexts;
+use crate::helper::Helper;
+use crate::matching::Queue;
+use crate::protocol::{ANY_PEER, Arrival, BURST, Peers};
+use crate::request::{Phase, Requests};
+use crate::{Error, PeerId, RequestId};
+
+/// What a frame counts for in a burst, besides its payload.
+const FRAME_WEIGHT: usize = 1024;
+/// A rank that is never idle still services its link after this many frames.
+const FRAMES_PER_SERVICE: u32 = 1 << 14;
+/// A program that polls has its link serviced this often.
+const SERVICE_INTERVAL: Duration = Duration::from_micros(20);
+
+/// Everything that the engine's lock guards. No method blocks.
+pub struct Core {
+    pub(crate) link: AnyLink,
+    pub(crate) peers: Peers,
+    pub(crate) requests: Requests,
+    /// Receives that name no source.
+    pub(crate) any_source: Queue,
+    /// Messages that no receive has taken yet.
+    pub(crate) arrivals: Slab<Arrival>,
+    /// The source of `matching::Entry::order`.
+    pub(crate) order: u64,
+    /// The peers for which frames are waiting to be sent.
+    pub(crate) backlogged: Vec<PeerId>,
+    /// Receives that may read their data from the sender's memory.
+    pub(crate) borrowers: Vec<RequestId>,
+    /// Where scattered data is gathered on its way to the link.
+    pub(crate) bounce: Vec<u8>,
+    pub(crate) contexts: Contexts,
+    pub(crate) executor: Executor,
+    pub(crate) helper: Helper,
+    /// The threads that sleep until something happens, and bells for future ones.
+    sleepers: Vec<Arc<Bell>>,
+    spare_bells: Vec<Arc<Bell>>,
+    frames: u32,
+    serviced: Instant,
+}
+
+impl Core {
+    pub(crate) fn new(link: AnyLink, helper: Helper) -> Self {
+        Self {
+            link,
+            peers: Peers::default(),
+            requests: Requests::default(),
+            any_source: Queue::default(),
+            arrivals: Slab::new(),
+            order: 0,
+            backlogged: Vec::new(),
+            borrowers: Vec::new(),
+            bounce: Vec::new(),
+            contexts: Contexts::default(),
+            executor: Executor::default(),
+            helper,
+            sleepers: Vec::new(),
+            spare_bells: Vec::new(),
+            frames: 0,
+            serviced: Instant::now(),
+        }
+    }
+
+    /// Does a bounded amount of work without a system call of its own. Returns whether there was any.
+    #[inline(always)]
+    pub(crate) fn progress(&mut self) -> bool {
+        let mut moved = false;
+        if let Some(frame) = self.link.receive() {
+            self.receive_burst(frame);
+            moved = true;
+        }
+        if !self.backlogged.is_empty() {
+            moved |= self.flush_backlogs();
+        }
+        moved | self.resume_collectives()
+    }
+
+    #[inline(never)]
+    fn receive_burst(&mut self, mut frame: weft_link::Frame) {
+        let mut weight = 0;
+        loop {
+            weight += frame.bytes() + FRAME_WEIGHT;
+            self.handle(frame);
+            self.resume_collectives();
+            self.frames += 1;
+            // A frame that nothing awaits is better left where it is: once its receive is posted, it
+            // is copied once instead of twice.
+            if self.requests.pending == 0 || weight >= BURST {
+                break;
+            }
+            let Some(next) = self.link.receive() else { break };
+            frame = next;
+        }
+        if self.frames >= FRAMES_PER_SERVICE {
+            self.service();
+        }
+    }
+
+    /// Does the work that takes system calls. Returns whether there was any.
+    #[cold]
+    pub(crate) fn service(&mut self) -> bool {
+        self.frames = 0;
+        let mut moved = self.link.service().unwrap_or_else(|cause| {
+            let error = Error::system("accept a peer's connection", cause);
+            (0..self.peers.len()).for_each(|peer| self.lose(peer, error.clone()));
+            false
+        });
+        while let Some((peer, cause)) = self.link.take_lost() {
+            while let Some(frame) = self.link.receive_from(peer) {
+                self.handle(frame);
+            }
+            self.lose(peer, Error::PeerLost { peer, cause: cause.to_string().into() });
+            moved = true;
+        }
+        moved |= self.fetch_stalled();
+        if moved {
+            // We may have consumed the wake-up for which another thread is sleeping.
+            self.stir();
+        }
+        moved
+    }
+
+    /// As `service`, for callers that may come far more often than is worth a system call.
+    pub(crate) fn service_if_due(&mut self) -> bool {
+        let now = Instant::now();
+        let due = now - self.serviced >= SERVICE_INTERVAL;
+        if due {
+            self.serviced = now;
+        }
+        due && self.service()
+    }
+
+    /// Fails everything that waits for `peer`, which includes receives from any source.
+    fn lose(&mut self, peer: PeerId, error: Error) {
+        self.peers[peer].lose(error.clone());
+        self.any_source = Queue::default();
+        let involved = |route: PeerId| route == peer || route == ANY_PEER;
+        let waiting = self.requests.pending().filter(|(_, request)| request.phase != Phase::Running);
+        let doomed: Vec<_> =
+            waiting.filter(|(_, request)| involved(request.route.peer)).map(|(id, _)| id).collect();
+        self.borrowers.retain(|id| !doomed.contains(id));
+        for id in doomed {
+            self.fail(id, error.clone());
+        }
+    }
+
+    /// Whether everything that was sent will arrive with no further call.
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.backlogged.is_empty() && self.link.is_flushed()
+    }
+
+    /// Wakes the threads that sleep on this state, because it has changed.
+    #[inline(always)]
+    pub(crate) fn stir(&mut self) {
+        if !self.sleepers.is_empty() {
+            self.wake_sleepers();
+        }
+    }
+
+    #[cold]
+    fn wake_sleepers(&mut self) {
+        self.sleepers.drain(..).for_each(|bell| bell.ring());
+    }
+
+    pub(crate) fn has_sleepers(&self) -> bool {
+        !self.sleepers.is_empty()
+    }
+
+    /// Arranges to be woken by whatever happens next. Returns `None` if it has happened already.
+    pub(crate) fn begin_sleep(&mut self) -> Option<Arc<Bell>> {
+        self.link.set_sleeping(true);
+        if self.progress() {
+            self.link.set_sleeping(false);
+            return None;
+        }
+        // With no descriptor left for a bell, the caller polls instead of sleeping.
+        let bell = self.spare_bells.pop().or_else(|| Bell::new().ok().map(Arc::new))?;
+        self.sleepers.push(bell.clone());
+        Some(bell)
+    }
+
+    pub(crate) fn end_sleep(&mut self, bell: Arc<Bell>) {
+        self.sleepers.retain(|other| !Arc::ptr_eq(other, &bell));
+        self.spare_bells.push(bell);
+        if self.sleepers.is_empty() {
+            self.link.set_sleeping(false);
+        }
+    }
+}

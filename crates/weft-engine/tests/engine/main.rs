@@ -1,0 +1,6 @@
+//! The engine against simple models, with many ranks in one process.
+
+mod collectives;
+mod messages;
+mod threads;
+mod world;

@@ -1,0 +1,86 @@
+//! The blocking calls, with each rank on threads of its own.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use weft_data::{Element, Layout, Op};
+use weft_engine::{Collective, Comm, Engine, Mode, Options, Reduction};
+
+use crate::world::*;
+
+/// Runs `program` as each rank of a job, on each real link.
+fn job(size: u32, program: fn(&Engine, &Comm)) {
+    for wire in [Wire::Shm, Wire::Tcp] {
+        let (report, reports) = mpsc::channel();
+        for engine in engines(wire, size, Options { crowded: size > 2, helper: true }) {
+            let report = report.clone();
+            std::thread::spawn(move || {
+                program(&engine, &engine.create(&engine.world(), b"world").unwrap());
+                report.send(engine.finish()).unwrap();
+            });
+        }
+        drop(report);
+        for _ in 0..size {
+            assert_eq!(reports.recv_timeout(Duration::from_secs(120)), Ok(Ok(())));
+        }
+    }
+}
+
+#[test]
+fn threads_of_one_rank_talk_at_once_and_wake_each_other() {
+    job(2, |engine, comm| {
+        let talk = |tag: i32| {
+            let other = 1 - comm.rank();
+            for round in 0..200 {
+                let len = [8, 30_000, 400_000][round % 3];
+                let (mut data, mut into) = (pattern(round + tag as usize, len), vec![0; len]);
+                if round % 50 == 10 * tag as usize {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                for turn in [0, 1] {
+                    if turn == comm.rank() {
+                        engine.send(comm, other, tag, bytes(&mut data), Mode::Standard).unwrap();
+                    } else {
+                        assert_eq!(
+                            engine.receive(comm, Some(other), Some(tag), bytes(&mut into)).error,
+                            None
+                        );
+                    }
+                }
+                assert!(data == into);
+            }
+        };
+        std::thread::scope(|scope| (0..4).for_each(|tag| drop(scope.spawn(move || talk(tag)))));
+    });
+}
+
+#[test]
+fn a_collective_completes_with_no_further_call() {
+    job(3, |engine, comm| {
+        let (mut data, int) = (vec![comm.rank(); 1_000_000], Layout::of(Element::U32));
+        let receive = items(&mut data, 1_000_000, &int);
+        let call = Collective::Allreduce { send: None, receive, op: &Reduction::Builtin(Op::Sum) };
+        let request = engine.lock().start_collective(comm, call, 0).unwrap();
+        eventually(|| (std::thread::sleep(Duration::from_millis(1)), engine.lock().is_done(request)).1);
+        assert!(data.iter().all(|&sum| sum == 3));
+    });
+}
+
+#[test]
+fn split_orders_by_key_and_keeps_messages_apart() {
+    job(5, |engine, world| {
+        let rank = world.rank();
+        // Ranks that differ in their history choose different context ids.
+        let _own: Vec<_> =
+            (0..rank).map(|_| engine.create(&weft_engine::Group::new(vec![rank]), b"own").unwrap()).collect();
+        let Some(comm) = engine.split(world, (rank != 2).then_some(rank % 2), -(rank as i32)).unwrap() else {
+            return assert_eq!(rank, 2);
+        };
+        assert_eq!(comm.group().peers().collect::<Vec<_>>(), [[4, 0], [3, 1]][rank as usize % 2]);
+        let (other, mut into) = (1 - comm.rank(), [0]);
+        engine.send(world, comm.group().peer(other), 0, bytes(&mut [1]), Mode::Standard).unwrap();
+        engine.send(&comm, other, 0, bytes(&mut [2]), Mode::Standard).unwrap();
+        assert_eq!(engine.receive(&comm, None, None, bytes(&mut into)).status.source, other);
+        assert_eq!(into, [2]);
+    });
+}
