@@ -1,6 +1,8 @@
 //! Memory that processes share by passing a descriptor. It has no name, so nothing can leak it.
 
 use std::io;
+use std::marker::PhantomData;
+use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
@@ -49,6 +51,39 @@ impl Drop for Segment {
     fn drop(&mut self) {
         // SAFETY: this is exactly the range that `map` obtained, and `base` promised no longer life.
         let _ = unsafe { munmap(self.base.as_ptr().cast(), self.len) };
+    }
+}
+
+/// A value that fills a shared segment.
+#[derive(Debug)]
+pub struct Mapped<T>(Segment, PhantomData<fn() -> T>);
+
+impl<T> Mapped<T> {
+    /// Makes the value, with the descriptor through which others open it.
+    ///
+    /// # Safety
+    /// All zeros is a valid `T`, it needs no alignment beyond a page's, and whatever changes in it is
+    /// atomic or in a cell whose users synchronise.
+    pub unsafe fn create() -> io::Result<(Self, OwnedFd)> {
+        Segment::create(size_of::<T>()).map(|(segment, descriptor)| (Self(segment, PhantomData), descriptor))
+    }
+
+    /// Maps a value that another process made.
+    ///
+    /// # Safety
+    /// The descriptor came from [`create`](Self::create) for the same type.
+    pub unsafe fn open(descriptor: OwnedFd) -> io::Result<Self> {
+        Ok(Self(Segment::map(descriptor, size_of::<T>())?, PhantomData))
+    }
+}
+
+impl<T> Deref for Mapped<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: the segment is as long as a `T`, and `create`'s contract makes it one.
+        unsafe { self.0.base().cast().as_ref() }
     }
 }
 

@@ -3,6 +3,8 @@
 //! A sender makes the ring, passes it over a Unix socket and writes at once, without waiting for an
 //! answer. The receiver picks the ring up the next time that it services the link.
 
+#[cfg_attr(test, path = "model.rs")]
+mod memory;
 mod ring;
 mod socket;
 

@@ -4,19 +4,17 @@
 //! A longer payload lies in a byte ring, and its slot says where. The reader polls the next slot
 //! alone, and the writer looks at the reader's position only when it seems to be out of room.
 
-use std::cell::UnsafeCell;
 use std::io;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
+use std::sync::atomic::compiler_fence;
 
 use weft_host::copy;
-use weft_host::segment::Segment;
 
+use super::memory::{AtomicBool, AtomicU32, Cell, Mapped, SLOTS};
 use crate::Header;
 
-const SLOTS: u32 = 256;
 const INLINE: usize = 48;
 const LINE: u32 = 64;
 /// The size of the byte ring.
@@ -25,16 +23,18 @@ pub const WIDE: u32 = 256 << 10;
 const NARROW: u32 = 32 << 10;
 const LEN_BITS: u32 = 24;
 
+#[derive(Default)]
 #[repr(C, align(64))]
 struct Slot {
     /// The lap in the top byte, the payload's length below. Stored last, with release order.
     mark: AtomicU32,
-    header: UnsafeCell<Header>,
+    header: Cell<Header>,
     /// The payload, or in its first word the position of the payload in the byte ring.
-    body: UnsafeCell<[u32; INLINE / 4]>,
+    body: Cell<[u32; INLINE / 4]>,
 }
 
 /// Two lines apart, because processors fetch lines in pairs.
+#[derive(Default)]
 #[repr(C, align(128))]
 struct Apart<T>(T);
 
@@ -47,7 +47,7 @@ struct Position<T> {
 }
 
 #[repr(C, align(4096))]
-struct Bytes(UnsafeCell<[u8; WIDE as usize]>);
+struct Bytes(std::cell::UnsafeCell<[u8; WIDE as usize]>);
 
 /// All zeros is an empty ring.
 #[repr(C)]
@@ -60,14 +60,12 @@ struct Shared {
     bytes: Bytes,
 }
 
-struct Ring(Segment);
+struct Ring(Mapped<Shared>);
 
 impl Ring {
     #[inline(always)]
     fn shared(&self) -> &Shared {
-        // SAFETY: the segment is page-aligned and as long as `Shared`, for which zeros are valid and
-        // in which everything that changes is atomic or in a cell.
-        unsafe { self.0.base().cast().as_ref() }
+        &self.0
     }
 
     #[inline(always)]
@@ -108,9 +106,18 @@ pub struct Writer {
 impl Writer {
     /// A new ring, and the descriptor with which the reader opens it.
     pub fn create() -> io::Result<(Self, OwnedFd)> {
-        let (segment, descriptor) = Segment::create(size_of::<Shared>())?;
-        let start = Position::default();
-        Ok((Self { ring: Ring(segment), written: start, consumed: start, width: NARROW }, descriptor))
+        // SAFETY: zeros are an empty ring, and all in it that changes is atomic or in a cell.
+        let (shared, descriptor) = unsafe { Mapped::create()? };
+        Ok((Self::new(shared), descriptor))
+    }
+
+    fn new(shared: Mapped<Shared>) -> Self {
+        Self {
+            ring: Ring(shared),
+            written: Position::default(),
+            consumed: Position::default(),
+            width: NARROW,
+        }
     }
 
     pub fn is_wide(&self) -> bool {
@@ -127,7 +134,7 @@ impl Writer {
         if !self.has_slot() {
             return false;
         }
-        let body = self.ring.slot(self.written.slots).body.get();
+        let body = self.ring.slot(self.written.slots).body.for_writing();
         if payload.len() <= INLINE {
             // SAFETY: the reader has consumed this slot, and the payload fits its body.
             unsafe { copy::short(payload.as_ptr(), body.cast(), payload.len()) };
@@ -138,7 +145,7 @@ impl Writer {
         }
         let slot = self.ring.slot(self.written.slots);
         // SAFETY: the reader does not look at the header before it sees the mark.
-        unsafe { *slot.header.get() = header };
+        unsafe { *slot.header.for_writing() = header };
         slot.mark.store(lap(self.written.slots) << LEN_BITS | payload.len() as u32, Release);
         self.written.slots = self.written.slots.wrapping_add(1);
         true
@@ -204,7 +211,12 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(descriptor: OwnedFd) -> io::Result<Self> {
-        Ok(Self { ring: Ring(Segment::map(descriptor, size_of::<Shared>())?), slots: 0, bytes: 0 })
+        // SAFETY: a peer that proved the job's secret made this segment with `Writer::create`.
+        Ok(Self::new(unsafe { Mapped::open(descriptor)? }))
+    }
+
+    fn new(shared: Mapped<Shared>) -> Self {
+        Self { ring: Ring(shared), slots: 0, bytes: 0 }
     }
 
     /// The oldest frame. Its payload stays in place until [`pop`](Self::pop).
@@ -217,12 +229,12 @@ impl Reader {
         }
         let len = mark & ((1 << LEN_BITS) - 1);
         // SAFETY: the mark shows that the writer has finished with the slot until we consume it.
-        let (header, position) = unsafe { (*slot.header.get(), (*slot.body.get())[0]) };
+        let (header, position) = unsafe { (*slot.header.for_reading(), (*slot.body.for_reading())[0]) };
         let start = if len as usize <= INLINE {
-            slot.body.get().cast()
+            slot.body.for_reading().cast()
         } else {
             self.bytes = position.wrapping_add(len.next_multiple_of(LINE));
-            self.ring.byte(position)
+            self.ring.byte(position).cast_const()
         };
         Some((header, std::ptr::slice_from_raw_parts(start, len as usize)))
     }
@@ -239,5 +251,54 @@ impl Reader {
 
     pub fn set_sleeping(&self, sleeping: bool) {
         self.ring.shared().reader_sleeps.0.store(sleeping, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::MaybeUninit;
+
+    use super::*;
+
+    fn ends() -> (Writer, Reader) {
+        let mut shared = Box::<Shared>::new_zeroed();
+        let fields = MaybeUninit::as_mut_ptr(&mut shared);
+        // SAFETY: the byte ring is valid as zeros, and every other field is written here.
+        let shared = Mapped::from(unsafe {
+            (&raw mut (*fields).reader_sleeps).write(Apart::default());
+            (&raw mut (*fields).writer_sleeps).write(Apart::default());
+            (&raw mut (*fields).consumed).write(Apart::default());
+            (&raw mut (*fields).slots).write(Default::default());
+            shared.assume_init()
+        });
+        (Writer::new(shared.clone()), Reader::new(shared))
+    }
+
+    /// Explores the interleavings and reorderings that the memory model allows, not just this processor's.
+    #[test]
+    fn a_slot_is_neither_read_early_nor_overwritten_early() {
+        loom::model(|| {
+            let (mut writer, mut reader) = ends();
+            let payload = |serial: u32| vec![serial as u8; 40 + 8 * serial as usize];
+            let writing = loom::thread::spawn(move || {
+                for serial in 0..=SLOTS {
+                    while !writer.push([serial; 3], &payload(serial)) {
+                        loom::thread::yield_now();
+                    }
+                }
+            });
+            for serial in 0..=SLOTS {
+                let (header, data) = loop {
+                    match reader.peek() {
+                        Some(frame) => break frame,
+                        None => loom::thread::yield_now(),
+                    }
+                };
+                // SAFETY: the frame has not been popped.
+                assert_eq!((header, unsafe { &*data }), ([serial; 3], &payload(serial)[..]));
+                reader.pop();
+            }
+            writing.join().unwrap();
+        });
     }
 }
