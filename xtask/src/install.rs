@@ -53,7 +53,8 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
         .with_context(|| format!("cannot write to {}", prefix.display()))?;
     let (name, folder) = profile.names();
     run(cargo("build")?.args(["--profile", name, "--package", "weft-cli"]))?;
-    run(cargo("rustc")?.args(["--profile", "audit", "--package", "weft-audit", "--crate-type", "cdylib"]))?;
+    let hook = ["--profile", "audit", "--package", "weft-audit", "--crate-type", "cdylib"];
+    run(cargo("rustc")?.args(hook).args(["--", "-Clink-args=-nostdlib -Wl,-z,defs"]))?;
 
     let (tree, built) = (scratch.path(), target()?.join(folder));
     copy(&built.join("weft"), &tree.join("bin"))?;

@@ -105,6 +105,11 @@ pub fn file_name(path: &[u8]) -> &[u8] {
     path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }
 
+/// What precedes [`file_name`].
+pub fn folder(path: &[u8]) -> &[u8] {
+    path.strip_suffix(file_name(path)).unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 //! C strings built without an allocator.
 
-use core::ffi::c_char;
+use core::ffi::CStr;
 
 pub const CAPACITY: usize = libc::PATH_MAX as usize;
 
@@ -27,7 +27,8 @@ impl Text {
         self.buffer.get(..self.length).unwrap_or_default()
     }
 
-    pub fn as_ptr(&self) -> *const c_char {
-        self.buffer.as_ptr().cast()
+    pub fn as_c_str(&self) -> &CStr {
+        // SAFETY: `join` leaves the last byte zero.
+        unsafe { CStr::from_ptr(self.buffer.as_ptr().cast()) }
     }
 }

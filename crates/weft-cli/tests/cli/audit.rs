@@ -17,7 +17,7 @@ fn with_stand_ins() -> Scratch {
             library vendor vendor $name
             cc linked.c vendor/$name -Wl,--disable-new-dtags,-rpath,$PWD/vendor -o uses-$name
         done
-        ln -s libmpi.so.40 vendor/libmpi.so
+        ln -s $PWD/vendor/libmpi.so.40 alternative; ln -s ../alternative vendor/libmpi.so
         cc opener.c -o opener -ldl"#,
         prefix().display()
     ));
@@ -83,6 +83,12 @@ fn calls_between_libraries_are_not_intercepted() {
     if version.trim() >= "glibc 2.35" {
         assert_eq!(scratch.ok("mpiexec -n 1 ./lazy"), "bound\n");
     }
+}
+
+#[test]
+fn no_second_libc_is_loaded() {
+    let (scratch, count) = (Scratch::new(), "grep -c 'libc[.-]' /proc/self/maps");
+    assert_eq!(scratch.ok(&format!("mpiexec -n 1 {count}")), scratch.ok(count));
 }
 
 #[test]
