@@ -1,6 +1,7 @@
 //! `cargo xtask`: builds, installs and tests Weft. Each subcommand is a module with a `main`.
 
 mod install;
+mod kernels;
 mod test;
 mod tools;
 
@@ -14,6 +15,7 @@ type Subcommand = (&'static str, &'static str, &'static str, fn(Arguments) -> Re
 
 const SUBCOMMANDS: &[Subcommand] = &[
     ("install", "--prefix DIR [--debug]", "build Weft and lay out bin/, include/ and lib/", install::main),
+    ("kernels", "[--check]", "compile the GPU kernels to PTX, or check that it is current", kernels::main),
     ("test", "[CARGO TEST ARGUMENTS]", "run the tests", test::main),
 ];
 

@@ -1,0 +1,202 @@
+//! The functions of the CUDA driver that Weft calls, found at run time.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::OnceLock;
+
+use libloading::Library;
+
+use crate::Error;
+use crate::driver::Handle;
+
+/// The name under which CUDA's runtime loads the driver too. Plain `libcuda.so` is often a toolkit's
+/// stub, which would make every GPU pointer look like host memory.
+const LIBRARY: &str = "libcuda.so.1";
+
+/// A context, stream, module, function or graph: opaque, and as wide as a pointer.
+pub(super) type Object = usize;
+
+pub(super) const NOT_READY: u32 = 600;
+
+// CUpointer_attribute
+pub(super) const CONTEXT: u32 = 1;
+pub(super) const MEMORY_TYPE: u32 = 2;
+pub(super) const SYNC_MEMOPS: u32 = 6;
+pub(super) const BUFFER_ID: u32 = 7;
+pub(super) const DEVICE_ORDINAL: u32 = 9;
+pub(super) const IPC_CAPABLE: u32 = 10;
+pub(super) const RANGE_START: u32 = 11;
+pub(super) const RANGE_SIZE: u32 = 12;
+
+// CUmemorytype
+pub(super) const DEVICE: u32 = 2;
+pub(super) const UNIFIED: u32 = 4;
+
+// CUdevice_attribute
+pub(super) const MULTIPROCESSORS: u32 = 16;
+pub(super) const MPS_ENABLED: u32 = 133;
+
+// Flags
+pub(super) const STREAM_NON_BLOCKING: u32 = 1;
+pub(super) const IPC_LAZY_PEER_ACCESS: u32 = 1;
+pub(super) const REGISTER_DEVICE_MAP: u32 = 2;
+pub(super) const CONTEXT_SYNC_MEMOPS: u32 = 0x80;
+
+/// `CUipcMemHandle`, which is passed by value.
+#[repr(C)]
+pub(super) struct IpcHandle(pub Handle);
+
+/// One side of a `CUDA_MEMCPY2D`.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Rows {
+    x: usize,
+    y: usize,
+    memory_type: u32,
+    host: usize,
+    address: u64,
+    array: Object,
+    pitch: usize,
+}
+
+impl Rows {
+    pub(super) fn new((address, pitch): (u64, usize)) -> Self {
+        Self { memory_type: UNIFIED, address, pitch, ..Self::default() }
+    }
+}
+
+/// `CUDA_MEMCPY2D`.
+#[repr(C)]
+pub(super) struct Copy2D {
+    pub from: Rows,
+    pub to: Rows,
+    pub width: usize,
+    pub height: usize,
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS_v1`.
+#[repr(C)]
+pub(super) struct KernelNode {
+    pub function: Object,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub arguments: *const *const c_void,
+    pub extra: usize,
+}
+
+/// Each function becomes a field that returns the driver's status, and a method that returns a `Result`.
+macro_rules! api {
+    ($($name:ident($($argument:ident: $kind:ty),*);)*) => {
+        #[allow(non_snake_case)]
+        pub(super) struct Api {
+            $(pub $name: unsafe extern "C" fn($($kind),*) -> u32,)*
+            cuGetErrorName: unsafe extern "C" fn(u32, *mut *const c_char) -> u32,
+            /// New in CUDA 12.1.
+            pub cuCtxSetFlags: Option<unsafe extern "C" fn(u32) -> u32>,
+            _library: Library,
+        }
+
+        #[allow(non_snake_case, clippy::too_many_arguments, dead_code, reason = "some are used only as fields")]
+        impl Api {
+            fn open() -> Option<Self> {
+                // SAFETY: loading the driver starts nothing, and each symbol has the type that cuda.h gives it.
+                unsafe {
+                    let library = Library::new(LIBRARY).ok()?;
+                    Some(Self {
+                        $($name: *library.get(stringify!($name)).ok()?,)*
+                        cuGetErrorName: *library.get("cuGetErrorName").ok()?,
+                        cuCtxSetFlags: library.get("cuCtxSetFlags").ok().map(|symbol| *symbol),
+                        _library: library,
+                    })
+                }
+            }
+
+            $(pub(super) unsafe fn $name(&self, $($argument: $kind),*) -> Result<(), Error> {
+                // SAFETY: the caller keeps to the function's documented contract.
+                self.result(stringify!($name), unsafe { (self.$name)($($argument),*) })
+            })*
+        }
+    };
+}
+
+api! {
+    cuPointerGetAttributes(count: u32, attributes: *const u32, values: *const *mut u64, address: u64);
+    cuPointerSetAttribute(value: *const u32, attribute: u32, address: u64);
+    cuDeviceGetAttribute(value: *mut u32, attribute: u32, device: u32);
+    cuDeviceGetUuid_v2(uuid: *mut u128, device: u32);
+    cuDeviceTotalMem_v2(bytes: *mut u64, device: u32);
+    cuDevicePrimaryCtxRetain(context: *mut Object, device: u32);
+    cuCtxGetCurrent(context: *mut Object);
+    cuCtxGetDevice(device: *mut u32);
+    cuCtxGetFlags(flags: *mut u32);
+    cuCtxGetStreamPriorityRange(least: *mut i32, greatest: *mut i32);
+    cuCtxPushCurrent_v2(context: Object);
+    cuCtxPopCurrent_v2(context: *mut Object);
+    cuStreamCreateWithPriority(stream: *mut Object, flags: u32, priority: i32);
+    cuStreamQuery(stream: Object);
+    cuStreamSynchronize(stream: Object);
+    cuStreamDestroy_v2(stream: Object);
+    cuMemAlloc_v2(address: *mut u64, bytes: usize);
+    cuMemFree_v2(address: u64);
+    cuMemHostRegister_v2(host: *mut u8, bytes: usize, flags: u32);
+    cuMemHostGetDevicePointer_v2(address: *mut u64, host: *mut u8, flags: u32);
+    cuMemHostUnregister(host: *mut u8);
+    cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: Object);
+    cuMemcpy2DAsync_v2(copy: *const Copy2D, stream: Object);
+    cuIpcGetMemHandle(handle: *mut IpcHandle, address: u64);
+    cuIpcOpenMemHandle_v2(address: *mut u64, handle: IpcHandle, flags: u32);
+    cuIpcCloseMemHandle(address: u64);
+    cuModuleLoadData(module: *mut Object, image: *const u8);
+    cuModuleGetFunction(function: *mut Object, module: Object, name: *const c_char);
+    cuModuleUnload(module: Object);
+    cuLaunchKernel(
+        function: Object, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
+        shared_bytes: u32, stream: Object, arguments: *const *const c_void, extra: usize
+    );
+    cuGraphCreate(graph: *mut Object, flags: u32);
+    cuGraphAddKernelNode(node: *mut Object, graph: Object, after: usize, count: usize, kernel: *const KernelNode);
+    cuGraphInstantiateWithFlags(executable: *mut Object, graph: Object, flags: u64);
+    cuGraphLaunch(executable: Object, stream: Object);
+    cuGraphExecDestroy(executable: Object);
+    cuGraphDestroy(graph: Object);
+}
+
+impl Api {
+    /// The driver, if one is installed. It is never unloaded.
+    pub(super) fn get() -> Option<&'static Self> {
+        static API: OnceLock<Option<Api>> = OnceLock::new();
+        API.get_or_init(Self::open).as_ref()
+    }
+
+    pub(super) fn result(&self, call: &'static str, status: u32) -> Result<(), Error> {
+        if status == 0 {
+            return Ok(());
+        }
+        let mut name = std::ptr::null();
+        // SAFETY: on success the driver points `name` at a static string.
+        let cause = unsafe {
+            match (self.cuGetErrorName)(status, &mut name) {
+                0 => CStr::from_ptr(name).to_string_lossy().into_owned(),
+                _ => format!("CUDA error {status}"),
+            }
+        };
+        Err(Error::Call { call, cause })
+    }
+
+    /// Attributes of the memory at `address`. They are zero for host memory, and while CUDA is not running.
+    #[inline]
+    pub(super) fn attributes<const N: usize>(&self, address: u64, which: [u32; N]) -> [u64; N] {
+        const { assert!(cfg!(target_endian = "little"), "narrower values are read from the low bytes") };
+        let mut values = [0; N];
+        let places = values.each_mut().map(std::ptr::from_mut);
+        // SAFETY: no attribute that is asked for here is wider than its place.
+        unsafe { (self.cuPointerGetAttributes)(N as u32, which.as_ptr(), places.as_ptr(), address) };
+        values
+    }
+}
+
+/// The value that a driver call stores through its first argument.
+pub(super) fn fetch<T: Default>(call: impl FnOnce(*mut T) -> Result<(), Error>) -> Result<T, Error> {
+    let mut value = T::default();
+    call(&mut value).map(|()| value)
+}

@@ -1,0 +1,163 @@
+//! One context of the program's, and what Weft keeps there.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use weft_host::segment::Segment;
+
+use crate::driver::{Allocation, Card, Context};
+use crate::export::new_owner;
+use crate::imports::Imports;
+use crate::kernel::{Reducer, Work};
+use crate::staging::{Arena, GPU_STAGING};
+use crate::{Error, Export, Import, Lease, lock};
+
+/// Peers' buffers that are kept mapped add up to at most this part of the GPU's memory.
+const IMPORT_SHARE: u64 = 8;
+/// How long a kernel runs before the driver is asked whether it has faulted.
+const PATIENCE: Duration = Duration::from_millis(1);
+
+/// A GPU, through one context.
+pub struct Gpu {
+    pub(crate) context: Arc<dyn Context>,
+    card: Card,
+    owner: u64,
+    imports: Mutex<Imports>,
+    staging: Mutex<Option<Arena>>,
+    scratch: Mutex<Scratch>,
+}
+
+/// Pinned host memory for the use of one call at a time: a bounce buffer, then a table of runs.
+pub(crate) struct Scratch {
+    segment: Segment,
+    /// Its address for kernels.
+    pub(crate) device: u64,
+}
+
+impl Scratch {
+    pub(crate) const BOUNCE: usize = 512 << 10;
+    pub(crate) const TABLE: usize = 512 << 10;
+
+    pub(crate) fn host(&self) -> *mut u8 {
+        self.segment.base().as_ptr()
+    }
+}
+
+/// A kernel that has been started.
+#[must_use]
+pub struct Ticket {
+    context: Arc<dyn Context>,
+    number: u64,
+    started: Instant,
+}
+
+impl Ticket {
+    /// Whether it has finished.
+    pub fn is_done(&self) -> Result<bool, Error> {
+        if self.context.finished() >= self.number {
+            return Ok(true);
+        }
+        if self.started.elapsed() > PATIENCE {
+            self.context.check()?;
+        }
+        Ok(false)
+    }
+
+    /// Waits for it to finish.
+    pub fn wait(&self) -> Result<(), Error> {
+        while !self.is_done()? {
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+}
+
+impl Gpu {
+    pub(crate) fn new(context: Box<dyn Context>) -> Result<Self, Error> {
+        let len = Scratch::BOUNCE + Scratch::TABLE;
+        let (segment, _) = Segment::create(len).map_err(Error::mapping)?;
+        // SAFETY: the segment is unmapped only after `drop` has unpinned it.
+        let device = unsafe { context.pin(segment.base().as_ptr(), len)? };
+        let card = context.card();
+        Ok(Self {
+            context: context.into(),
+            card,
+            owner: new_owner(),
+            imports: Mutex::new(Imports::new(card.memory / IMPORT_SHARE)),
+            staging: Mutex::default(),
+            scratch: Mutex::new(Scratch { segment, device }),
+        })
+    }
+
+    /// Which GPU it is.
+    pub fn card(&self) -> Card {
+        self.card
+    }
+
+    /// Maps a place that a peer, or this process, has exported. `None` if this GPU cannot reach it.
+    pub fn import(&self, export: &Export) -> Option<Import> {
+        if export.owner == self.owner {
+            return Some(Import::own(export));
+        }
+        lock(&self.imports).get(&self.context, export)
+    }
+
+    /// Staging on this GPU for `bytes` or a part of them, unless it is all on loan or the GPU is full.
+    pub fn lease(&self, bytes: usize) -> Option<Lease> {
+        let mut staging = lock(&self.staging);
+        if staging.is_none() {
+            let whole = self.export(&self.context.allocate(GPU_STAGING).ok()?)?;
+            *staging = Some(Arena::new(Export { kind: Export::GPU_STAGING, ..whole }));
+        }
+        staging.as_mut()?.lease(bytes)
+    }
+
+    /// Starts to reduce `bytes` of every rank's input into every rank's output. `far` says that some
+    /// output is on another GPU.
+    ///
+    /// # Safety
+    /// Each entry is an input and an output that this GPU can reach, aligned for `reducer` and valid until
+    /// the ticket is done. There are at most [`MOST_RANKS`](crate::kernel::MOST_RANKS) of them.
+    pub unsafe fn reduce(
+        &self,
+        reducer: Reducer,
+        buffers: &[[u64; 2]],
+        bytes: usize,
+        far: bool,
+    ) -> Result<Ticket, Error> {
+        // SAFETY: by the caller's contract.
+        unsafe { self.launch(&reducer.work(buffers, bytes), far) }
+    }
+
+    /// # Safety
+    /// As for [`Context::launch`].
+    pub(crate) unsafe fn launch(&self, work: &Work, far: bool) -> Result<Ticket, Error> {
+        // SAFETY: by the caller's contract.
+        let number = unsafe { self.context.launch(work, far)? };
+        Ok(Ticket { context: self.context.clone(), number, started: Instant::now() })
+    }
+
+    /// An allocation is mapped whole, so one that peers could not keep is better staged.
+    pub(crate) fn export(&self, allocation: &Allocation) -> Option<Export> {
+        let &Allocation { id, base, len, shareable, .. } = allocation;
+        if !shareable || len > self.card.memory / IMPORT_SHARE {
+            return None;
+        }
+        let handle = self.context.export(base).ok()?;
+        Some(Export { handle, owner: self.owner, id, base, len, offset: 0, kind: Export::BUFFER })
+    }
+
+    pub(crate) fn scratch(&self) -> MutexGuard<'_, Scratch> {
+        lock(&self.scratch)
+    }
+
+    pub(crate) fn expire(&self, now: Instant) -> bool {
+        lock(&self.imports).expire(now)
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        self.context.unpin(self.scratch().host());
+    }
+}

@@ -1,0 +1,130 @@
+//! Peers' memory that is mapped here.
+//!
+//! Mapping takes over 100 µs, so mappings are kept. But memory that a peer frees does not return to the
+//! GPU while it is mapped, so those of programs' buffers are bounded in bytes and expire when idle.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use weft_host::segment::Segment;
+
+use crate::driver::Context;
+use crate::{Export, HostStaging};
+
+/// How long a peer's buffer stays mapped after its last use.
+pub const IDLE_LIMIT: Duration = Duration::from_secs(1);
+
+/// A place in a peer's memory, mapped for as long as this is held.
+pub struct Import {
+    address: u64,
+    _mapping: Option<Arc<Mapping>>,
+}
+
+impl Import {
+    pub(crate) fn own(export: &Export) -> Self {
+        Self { address: export.base + export.offset, _mapping: None }
+    }
+
+    /// Its address in this process.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+struct Mapping {
+    context: Arc<dyn Context>,
+    base: u64,
+    host: Option<Segment>,
+}
+
+impl Mapping {
+    fn new(context: &Arc<dyn Context>, export: &Export) -> Option<Self> {
+        if !export.is_host() {
+            return Some(Self {
+                base: context.import(&export.handle).ok()?,
+                context: context.clone(),
+                host: None,
+            });
+        }
+        let segment = HostStaging::map(export).ok()?;
+        let base = segment.base().as_ptr();
+        // SAFETY: the segment is unmapped only after `drop` has unpinned it.
+        unsafe { context.pin(base, export.len as usize) }.ok()?;
+        Some(Self { context: context.clone(), base: base as u64, host: Some(segment) })
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        match &self.host {
+            Some(segment) => self.context.unpin(segment.base().as_ptr()),
+            None => self.context.close(self.base),
+        }
+    }
+}
+
+struct Entry {
+    export: Export,
+    /// `None` remembers a refusal, which is as slow to get as a mapping.
+    mapping: Option<Arc<Mapping>>,
+    used: Instant,
+}
+
+impl Entry {
+    fn is_evictable(&self) -> bool {
+        self.export.kind == Export::BUFFER
+            && self.mapping.as_ref().is_none_or(|held| Arc::strong_count(held) == 1)
+    }
+
+    fn cost(&self) -> u64 {
+        if self.export.kind == Export::BUFFER && self.mapping.is_some() { self.export.len } else { 0 }
+    }
+}
+
+pub(crate) struct Imports {
+    entries: HashMap<(u64, u64), Entry>,
+    /// The most bytes of peers' buffers to keep mapped. Those in use may exceed it.
+    budget: u64,
+}
+
+impl Imports {
+    pub(crate) fn new(budget: u64) -> Self {
+        Self { entries: HashMap::new(), budget }
+    }
+
+    pub(crate) fn get(&mut self, context: &Arc<dyn Context>, export: &Export) -> Option<Import> {
+        let (key, now) = ((export.owner, export.id), Instant::now());
+        if !self.entries.contains_key(&key) {
+            self.make_room(export);
+        }
+        let entry = self.entries.entry(key).or_insert_with(|| Entry {
+            export: *export,
+            mapping: Mapping::new(context, export).map(Arc::new),
+            used: now,
+        });
+        entry.used = now;
+        let mapping = entry.mapping.clone()?;
+        Some(Import { address: mapping.base + export.offset, _mapping: Some(mapping) })
+    }
+
+    fn make_room(&mut self, new: &Export) {
+        // An owner that uses addresses again has freed what was there.
+        self.entries.retain(|_, Entry { export: old, .. }| {
+            old.owner != new.owner || old.base >= new.base + new.len || new.base >= old.base + old.len
+        });
+        let mut total = new.len + self.entries.values().map(Entry::cost).sum::<u64>();
+        while new.kind == Export::BUFFER && total > self.budget {
+            let idle = self.entries.iter().filter(|(_, entry)| entry.is_evictable());
+            let Some((&oldest, entry)) = idle.min_by_key(|(_, entry)| entry.used) else { break };
+            total -= entry.cost();
+            self.entries.remove(&oldest);
+        }
+    }
+
+    /// Returns whether anything is left that will expire later.
+    pub(crate) fn expire(&mut self, now: Instant) -> bool {
+        self.entries.retain(|_, entry| !entry.is_evictable() || now < entry.used + IDLE_LIMIT);
+        self.entries.values().any(|entry| entry.export.kind == Export::BUFFER)
+    }
+}

@@ -1,0 +1,122 @@
+//! GPU memory: finding it from a pointer, sharing it between processes, copying and reducing it.
+//!
+//! [`Gpus`] turns a buffer into a [`Region`] if it lies on a [`Gpu`]. All else hangs off those two, and
+//! reaches the hardware only through the traits in [`driver`]. Nothing here talks to another process.
+
+mod cuda;
+pub mod driver;
+mod export;
+mod gpu;
+mod imports;
+pub mod kernel;
+mod region;
+mod staging;
+#[cfg(feature = "stand-in")]
+pub mod stand_in;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use weft_data::Layout;
+
+pub use export::Export;
+pub use gpu::{Gpu, Ticket};
+pub use imports::{IDLE_LIMIT, Import};
+pub use region::Region;
+pub use staging::{HostStaging, Lease};
+
+/// Something that the GPU or its driver could not do.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// A driver call failed.
+    #[error("{call} failed with {cause}")]
+    Call {
+        /// The function's name.
+        call: &'static str,
+        /// What it reported.
+        cause: String,
+    },
+    /// The program passed more bytes than it allocated.
+    #[error("the GPU buffer runs {0} bytes past the end of its allocation")]
+    Overrun(u64),
+    /// The program destroyed a context, or reset a device, with an operation still pending there.
+    #[error("the CUDA context of a buffer was destroyed while the buffer was in use")]
+    ContextGone,
+}
+
+impl Error {
+    fn mapping(cause: std::io::Error) -> Self {
+        Self::Call { call: "mmap", cause: cause.to_string() }
+    }
+}
+
+/// The GPUs that a program's buffers have turned up on.
+pub struct Gpus {
+    driver: Box<dyn driver::Driver>,
+    open: Mutex<Vec<(u64, Arc<Gpu>)>>,
+}
+
+impl Gpus {
+    /// The GPUs of the CUDA driver, if one is installed. This does not initialise CUDA.
+    pub fn load() -> Option<Self> {
+        Some(Self::new(Box::new(cuda::Cuda::load()?)))
+    }
+
+    /// The GPUs of any driver.
+    pub fn new(driver: Box<dyn driver::Driver>) -> Self {
+        Self { driver, open: Mutex::default() }
+    }
+
+    /// Whether `address` is GPU memory. Pinned host memory is not; managed memory is.
+    #[inline]
+    pub fn holds(&self, address: *const u8) -> bool {
+        self.driver.holds(address as u64)
+    }
+
+    /// The buffer of `count` items at `base`, or `None` if it is empty or its lowest byte is host memory.
+    ///
+    /// # Safety
+    /// The buffer stays allocated for as long as the region, or work that it started, is in use.
+    pub unsafe fn region(
+        &self,
+        base: *mut u8,
+        count: usize,
+        layout: &Layout,
+    ) -> Result<Option<Region>, Error> {
+        let span = region::span(base as u64, count, layout);
+        if span.is_empty() {
+            return Ok(None);
+        }
+        let Some(allocation) = self.driver.locate(span.start)? else { return Ok(None) };
+        // Other kinds of memory may be pieced together from several allocations.
+        if allocation.shareable && span.end > allocation.base + allocation.len {
+            return Err(Error::Overrun(span.end - allocation.base - allocation.len));
+        }
+        let gpu = self.gpu(allocation.context)?;
+        if !allocation.ordered {
+            gpu.context.order(allocation.base)?;
+        }
+        Ok(Some(Region::new(gpu, allocation, base as u64, count, layout)))
+    }
+
+    fn gpu(&self, context: u64) -> Result<Arc<Gpu>, Error> {
+        let mut open = lock(&self.open);
+        // A new context may have the handle of a destroyed one.
+        if let Some((_, gpu)) = open.iter().find(|(key, gpu)| *key == context && gpu.context.is_alive()) {
+            return Ok(gpu.clone());
+        }
+        open.retain(|(_, gpu)| gpu.context.is_alive());
+        let gpu = Arc::new(Gpu::new(self.driver.open(context)?)?);
+        open.push((context, gpu.clone()));
+        Ok(gpu)
+    }
+
+    /// Unmaps peers' buffers that have lain unused for [`IDLE_LIMIT`], and says whether any remain.
+    pub fn expire(&self, now: std::time::Instant) -> bool {
+        lock(&self.open).iter().fold(false, |remain, (_, gpu)| gpu.expire(now) | remain)
+    }
+}
+
+/// No lock here guards an invariant that a panic could break halfway.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,144 @@
+//! Regions and the cache of imports, on the stand-in driver.
+
+use std::time::Instant;
+
+use weft_data::{Element, Layout};
+use weft_gpu::stand_in::{Machine, Process};
+use weft_gpu::{Error, Export, Gpus, IDLE_LIMIT, Region};
+
+fn pattern(len: usize, seed: usize) -> Vec<u8> {
+    (0..len).map(|index| ((index + seed).wrapping_mul(0x9e37_79b9) >> 13) as u8).collect()
+}
+
+fn region(gpus: &Gpus, base: *mut u8, count: usize, layout: &Layout) -> Result<Option<Region>, Error> {
+    // SAFETY: the stand-in checks every access to its memory, and host memory yields no region.
+    unsafe { gpus.region(base, count, layout) }
+}
+
+fn bytes(process: &Process, gpus: &Gpus, len: usize) -> Region {
+    region(gpus, process.alloc(&vec![0; len], true), len, &Layout::BYTE).unwrap().unwrap()
+}
+
+#[test]
+fn uploads_and_downloads_agree_with_the_hosts_packing() {
+    let word = Layout::of(Element::U32);
+    let shapes =
+        [1, 2, 3, 7, 4096, 32767, 32768, 700_001].map(|len| (Layout::BYTE, len)).into_iter().chain([
+            (word.strided(3, 2, 20).unwrap(), 5),
+            (word.strided(50_000, 1, 12).unwrap(), 2),
+            (word.strided(9, 20_001, 100_000).unwrap(), 1),
+            (word.strided(4, 1, -8).unwrap(), 1),
+        ]);
+    let process = Machine::default().process(0);
+    let gpus = process.gpus();
+    for (layout, count) in shapes {
+        let (margin, len) = (33, layout.size() * count);
+        let mut expected = pattern(2 * margin + layout.extent() as usize * count, 1);
+        let memory = process.alloc(&expected, true);
+        let region = region(&gpus, memory.wrapping_add(margin), count, &layout).unwrap().unwrap();
+        let (data, cut, mut back) = (pattern(len, 2), len / 3, vec![0; len]);
+        region.upload(cut, &data[cut..]).unwrap();
+        region.upload(0, &data[..cut]).unwrap();
+        // SAFETY: `expected` spans the layout, and `data` and `back` hold `len` bytes.
+        unsafe {
+            layout.unpack(expected.as_mut_ptr().add(margin), 0, data.as_ptr(), len);
+            region.download(0, back.as_mut_ptr(), cut).unwrap();
+            region.download(cut, back.as_mut_ptr().add(cut), len - cut).unwrap();
+        }
+        assert!(process.read(memory, expected.len()) == expected, "upload of {len} bytes");
+        assert!(back == data, "download of {len} bytes");
+    }
+}
+
+#[test]
+fn host_memory_is_no_region_and_an_overrun_is_refused() {
+    let process = Machine::default().process(0);
+    let gpus = process.gpus();
+    assert!(region(&gpus, [0u8; 8].as_mut_ptr(), 8, &Layout::BYTE).unwrap().is_none());
+    let memory = process.alloc(&[0; 100], true);
+    assert_eq!(region(&gpus, memory.wrapping_add(90), 13, &Layout::BYTE).err(), Some(Error::Overrun(3)));
+}
+
+#[test]
+fn looking_for_a_driver_finds_no_gpu_in_host_memory() {
+    assert!(
+        Gpus::load().is_none_or(|gpus| !gpus.holds([0u8].as_ptr()) && !gpus.holds(Box::new(0u8).as_ref()))
+    );
+}
+
+/// A process that exports, and one that imports.
+struct Pair {
+    machine: Machine,
+    owner: (Process, Gpus),
+    importer: Region,
+}
+
+impl Pair {
+    fn new(importers_card: u64) -> Self {
+        let machine = Machine::default();
+        let (owner, importer) = (machine.process(0), machine.process(importers_card));
+        let gpus = owner.gpus();
+        Self { importer: bytes(&importer, &importer.gpus(), 1), owner: (owner, gpus), machine }
+    }
+
+    fn export(&self, len: u64) -> Option<Export> {
+        bytes(&self.owner.0, &self.owner.1, len as usize).export()
+    }
+
+    fn touch(&self, export: &Export) -> bool {
+        self.importer.gpu().import(export).is_some()
+    }
+}
+
+#[test]
+fn a_buffer_is_mapped_once_and_a_refusal_is_remembered() {
+    for (card, reachable) in [(0, true), (1, false)] {
+        let pair = Pair::new(card);
+        let export = pair.export(1000).unwrap();
+        assert_eq!([pair.touch(&export), pair.touch(&export.skip(10))], [reachable; 2]);
+        assert_eq!(pair.machine.counts().imports, 1);
+    }
+}
+
+#[test]
+fn a_reused_address_replaces_its_stale_mapping() {
+    let pair = Pair::new(0);
+    for _ in 0..5 {
+        let buffer = bytes(&pair.owner.0, &pair.owner.1, 1000);
+        assert!(pair.touch(&buffer.export().unwrap()));
+        pair.owner.0.free(buffer.dense().unwrap() as *mut u8);
+    }
+    let counts = pair.machine.counts();
+    assert_eq!((counts.imports, counts.imported_bytes), (5, 1000));
+}
+
+#[test]
+fn mappings_keep_to_their_budget_and_the_least_recent_goes() {
+    let (pair, budget) = (Pair::new(0), Machine::MEMORY / 8);
+    assert!(pair.export(budget + 1).is_none());
+    let exports = [(); 3].map(|()| pair.export(budget / 2).unwrap());
+    for index in [0, 1, 0, 2, 0] {
+        assert!(pair.touch(&exports[index]));
+    }
+    let counts = pair.machine.counts();
+    assert_eq!((counts.imports, counts.imported_bytes), (3, budget));
+}
+
+#[test]
+fn idle_buffers_expire_but_staging_and_buffers_in_use_do_not() {
+    let machine = Machine::default();
+    let (owner, importer) = (machine.process(0), machine.process(0));
+    let (theirs, gpus) = (owner.gpus(), importer.gpus());
+    let gpu = bytes(&importer, &gpus, 1).gpu().clone();
+    let (idle, busy) = (bytes(&owner, &theirs, 100), bytes(&owner, &theirs, 20));
+    gpu.import(&idle.gpu().lease(1).unwrap().export()).unwrap();
+    let staging = machine.counts().imported_bytes;
+    gpu.import(&idle.export().unwrap()).unwrap();
+    let held = gpu.import(&busy.export().unwrap());
+
+    let expire = |at| (gpus.expire(at), machine.counts().imported_bytes - staging);
+    assert_eq!(expire(Instant::now() - IDLE_LIMIT), (true, 120));
+    assert_eq!(expire(Instant::now() + IDLE_LIMIT), (true, 20));
+    drop(held);
+    assert_eq!(expire(Instant::now() + IDLE_LIMIT), (false, 0));
+}
