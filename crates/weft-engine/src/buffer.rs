@@ -47,6 +47,19 @@ impl<'a> Buffer<'a> {
         }
     }
 
+    /// Copies its data to a buffer that does not overlap it.
+    #[inline(always)]
+    pub(crate) fn copy_to(&self, to: Buffer) -> Result<(), Error> {
+        match (self.plain(), to.plain()) {
+            // SAFETY: both buffers are valid for this length.
+            (Some(from), Some(into)) if self.bytes() <= to.bytes() => unsafe {
+                copy::between_cores(from, into, self.bytes())
+            },
+            _ => return self.region().copy_to(&to.region()),
+        }
+        Ok(())
+    }
+
     #[cold]
     fn indirect_region(&self) -> Region {
         let indirect = Indirect { layout: self.layout.clone(), start: 0 };

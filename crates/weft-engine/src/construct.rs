@@ -69,10 +69,7 @@ impl Engine {
         let context = if colour.is_some() { self.lock().contexts.allocate()? } else { 0 };
         let lineage = FxBuildHasher.hash_one((comm.lineage(), comm.collectives(), colour));
         let own = Entry { context, colour: colour.unwrap_or(0), key, rank: comm.rank() };
-        let mut entries = vec![own; comm.size() as usize];
-        // SAFETY: the call completes before `entries` is touched again.
-        let gathered = self.collective(comm, unsafe { allgather(entries.as_mut_ptr()) });
-        gathered.inspect_err(|_| self.lock().contexts.free(context))?;
+        let mut entries = self.allgather(comm, own).inspect_err(|_| self.lock().contexts.free(context))?;
 
         entries.retain(|entry| entry.context != 0 && Some(entry.colour) == colour);
         entries.sort_unstable_by_key(|entry| (entry.key, entry.rank));
@@ -80,6 +77,13 @@ impl Engine {
         let group = Group::new(entries.iter().map(|entry| comm.group().peer(entry.rank)).collect());
         let contexts = entries.iter().map(|entry| AtomicU32::new(entry.context)).collect();
         Ok(Some(Comm::new(group, rank as u32, contexts, lineage)))
+    }
+
+    /// Every rank's value of a type that is plain data with no padding.
+    pub(crate) fn allgather<T: Copy>(&self, comm: &Comm, own: T) -> Result<Vec<T>, Error> {
+        let mut table = vec![own; comm.size() as usize];
+        // SAFETY: the call completes before `table` is touched again.
+        self.collective(comm, unsafe { allgather(table.as_mut_ptr()) }).map(|()| table)
     }
 
     /// Ends a communicator. Its pending requests still complete.

@@ -21,6 +21,8 @@ use crate::{Buffer, Collective, Comm, Core, Error, Group, Mode, Outcome, PeerId,
 /// How many bursts of work one test may do.
 const BURSTS_PER_TEST: u32 = 64;
 
+const LONGEST_WATCHING_SLEEP: Duration = Duration::from_millis(1);
+
 /// The engine's state, locked.
 pub type Guard<'a> = weft_host::lock::Guard<'a, Core>;
 
@@ -97,9 +99,9 @@ impl Engine {
         self.world.clone()
     }
 
-    /// Whether `peer` could map this rank's memory. Every link so far stays within one node.
+    /// Whether `peer` and this rank can map each other's memory.
     pub fn shares_memory(&self, peer: PeerId) -> bool {
-        self.world.rank_of(peer).is_some()
+        peer == self.me || self.lock().link.is_local()
     }
 
     /// Waits until the whole world has come here and nothing of ours is left to send.
@@ -141,6 +143,32 @@ impl Engine {
         }
     }
 
+    /// Makes progress until `done`, which runs outside the lock, gives a value. Unlike [`wait`](Self::wait)
+    /// it notices stores into mapped memory, which wake nobody, so it polls more and sleeps only briefly.
+    #[inline(always)]
+    pub fn watch<T>(&self, mut done: impl FnMut() -> Option<T>) -> T {
+        let mut backoff = Backoff::new(self.crowded);
+        loop {
+            if let Some(value) = done() {
+                return value;
+            }
+            self.glance(&mut backoff);
+        }
+    }
+
+    #[inline(never)]
+    fn glance(&self, backoff: &mut Backoff) {
+        let mut core = self.visit();
+        if core.progress() {
+            return backoff.reset();
+        }
+        let pause = match backoff.pause() {
+            Pause::Sleep(limit) => Pause::Sleep(limit.min(LONGEST_WATCHING_SLEEP)),
+            pause => pause,
+        };
+        self.take_pause(core, pause, backoff);
+    }
+
     /// Makes some progress, or waits a while for some.
     #[inline(never)]
     fn advance<'a>(&'a self, mut core: Guard<'a>, backoff: &mut Backoff) -> Guard<'a> {
@@ -155,16 +183,20 @@ impl Engine {
             }
         };
         self.count_visit();
+        if pause == Pause::Spin && !self.core.is_wanted() && !core.executor.has_calls() {
+            return core;
+        }
+        self.take_pause(core, pause, backoff);
+        self.visit()
+    }
+
+    fn take_pause(&self, mut core: Guard<'_>, pause: Pause, backoff: &mut Backoff) {
         if core.executor.has_calls() {
             self.run_user_op(core);
         } else if pause == Pause::Spin {
-            if !self.core.is_wanted() {
-                return core;
-            }
             self.make_way(core);
         } else if core.service_if_due() {
             backoff.reset();
-            return core;
         } else if let Pause::Sleep(limit) = pause {
             self.sleep_in_call(core, limit, backoff);
         } else {
@@ -173,7 +205,6 @@ impl Engine {
                 std::thread::yield_now();
             }
         }
-        self.visit()
     }
 
     #[cold]
@@ -181,9 +212,9 @@ impl Engine {
         if core.service() {
             return backoff.reset();
         }
-        let timed_out = self.sleep(core, limit);
+        let slept = self.sleep(core, limit);
         let mut core = self.lock();
-        if core.service() || !timed_out {
+        if core.service() || !slept {
             backoff.reset();
         }
         if core.has_work() {
@@ -316,7 +347,7 @@ impl Engine {
 
     /// Copies one buffer's data to another, and returns its packed length.
     pub fn copy(&self, from: Buffer, to: Buffer) -> Result<usize, Error> {
-        from.region().copy_to(&to.region()).map(|()| from.bytes())
+        from.copy_to(to).map(|()| from.bytes())
     }
 
     /// Sets `into` to `from op into`.

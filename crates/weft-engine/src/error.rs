@@ -27,6 +27,53 @@ pub enum Error {
     /// A predefined reduction was given a type that it is not defined for.
     #[error("the operation is not defined for this datatype")]
     InvalidOp,
+    /// A one-sided access lies outside its target's part of the window. Nothing was touched.
+    #[error("bytes {start} to {end} are outside rank {rank}'s window of {len} bytes")]
+    OutsideWindow {
+        /// The target.
+        rank: u32,
+        /// The first byte of the access.
+        start: i64,
+        /// The byte after its last.
+        end: i64,
+        /// The length of the target's part.
+        len: usize,
+    },
+    /// A one-sided access names memory that is not attached to the dynamic window.
+    #[error("{len} bytes at {address:#x} are not attached to the window")]
+    NotAttached {
+        /// The start of the access.
+        address: u64,
+        /// Its length.
+        len: u64,
+    },
+    /// The target of a one-sided access did not carry it out.
+    #[error("rank {peer} refused an access: {cause}")]
+    Refused {
+        /// Its rank in the job.
+        peer: PeerId,
+        /// Its own error.
+        cause: Arc<str>,
+    },
+    /// Memory cannot be used in a window in this way.
+    #[error("the memory {0}")]
+    Attachment(&'static str),
+    /// The two sides of a one-sided access differ in length.
+    #[error("the origin has {origin} bytes and the target {target}")]
+    Unequal {
+        /// The origin's length.
+        origin: usize,
+        /// The target's.
+        target: usize,
+    },
+    /// An atomic operation's integer is not aligned.
+    #[error("address {address:#x} is not a multiple of {width}, as an atomic operation needs")]
+    Misaligned {
+        /// Its address at the target.
+        address: u64,
+        /// Its size.
+        width: usize,
+    },
     /// Working space could not be allocated.
     #[error("out of memory")]
     OutOfMemory,

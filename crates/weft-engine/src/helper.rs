@@ -69,7 +69,7 @@ impl Core {
     }
 
     pub(crate) fn has_work(&self) -> bool {
-        self.requests.pending != 0 || !self.is_flushed()
+        self.requests.pending != 0 || self.served_windows != 0 || !self.is_flushed()
     }
 }
 

@@ -16,6 +16,7 @@ mod matching;
 mod protocol;
 mod request;
 mod state;
+mod window;
 
 pub use buffer::Buffer;
 pub use collective::{Blocks, Collective, Reduction, UserOp};
@@ -28,3 +29,4 @@ pub use protocol::{Message, Mode};
 pub use request::{Outcome, RequestId, Status};
 pub use state::Core;
 pub use weft_link::PeerId;
+pub use window::{Access, Atomic, Exposure, Remote, Update, Width, Window};

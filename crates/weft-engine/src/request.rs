@@ -72,6 +72,8 @@ pub(crate) enum Phase {
     Posted,
     /// A receive that has its message, and awaits the data.
     Filling,
+    /// A one-sided access.
+    Accessing,
     /// A collective.
     Running,
 }

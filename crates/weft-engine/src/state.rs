@@ -11,8 +11,9 @@ use crate::collective::Executor;
 use crate::comm::Contexts;
 use crate::helper::Helper;
 use crate::matching::Queue;
-use crate::protocol::{ANY_PEER, Arrival, BURST, Peers};
+use crate::protocol::{ANY_PEER, Arrival, BURST, Peers, is_access};
 use crate::request::{Phase, Requests};
+use crate::window::Exposed;
 use crate::{Error, PeerId, RequestId};
 
 /// What a frame counts for in a burst, besides its payload.
@@ -39,6 +40,14 @@ pub struct Core {
     pub(crate) borrowers: Vec<RequestId>,
     /// Where scattered data is gathered on its way to the link.
     pub(crate) bounce: Vec<u8>,
+    /// This rank's part of each window, and how many of those can get accesses as frames.
+    pub(crate) windows: Slab<Exposed>,
+    pub(crate) served_windows: usize,
+    /// The peers at which an access may not have taken effect yet.
+    pub(crate) unflushed: Vec<PeerId>,
+    /// Where a one-sided frame is put together, and where its reply is.
+    pub(crate) access_frame: Vec<u8>,
+    pub(crate) access_reply: Vec<u8>,
     pub(crate) contexts: Contexts,
     pub(crate) executor: Executor,
     pub(crate) helper: Helper,
@@ -61,6 +70,11 @@ impl Core {
             backlogged: Vec::new(),
             borrowers: Vec::new(),
             bounce: Vec::new(),
+            windows: Slab::new(),
+            served_windows: 0,
+            unflushed: Vec::new(),
+            access_frame: Vec::new(),
+            access_reply: Vec::new(),
             contexts: Contexts::default(),
             executor: Executor::default(),
             helper,
@@ -90,12 +104,13 @@ impl Core {
         let mut weight = 0;
         loop {
             weight += frame.bytes() + FRAME_WEIGHT;
+            let was_access = is_access(&frame);
             self.handle(frame);
             self.resume_collectives();
             self.frames += 1;
             // A frame that nothing awaits is better left where it is: once its receive is posted, it
             // is copied once instead of twice.
-            if self.requests.pending == 0 || weight >= BURST {
+            if self.requests.pending == 0 && !was_access || weight >= BURST {
                 break;
             }
             let Some(next) = self.link.receive() else { break };

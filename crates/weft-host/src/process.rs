@@ -7,19 +7,39 @@ use std::thread::JoinHandle;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Copies `len` bytes from `address` in process `pid` through the kernel (cross-memory attach).
+/// Which way a copy between processes goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    /// From the other process to this one.
+    Read,
+    /// From this process to the other.
+    Write,
+}
+
+/// Copies between `local` and `address` in process `pid`, through the kernel (cross-memory attach).
 ///
 /// # Safety
-/// `into` is valid for writing `len` bytes.
-pub unsafe fn read_memory(pid: i32, address: u64, into: *mut u8, len: usize) -> io::Result<()> {
-    let local = libc::iovec { iov_base: into.cast(), iov_len: len };
-    let remote = libc::iovec { iov_base: address as *mut _, iov_len: len };
-    // SAFETY: the caller vouches for the local range, and the kernel checks the remote one.
-    match unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) } {
-        -1 => Err(io::Error::last_os_error()),
-        read if read as usize == len => Ok(()),
-        _ => Err(io::ErrorKind::UnexpectedEof.into()),
+/// `local` is valid for reading or writing `len` bytes, as the direction needs.
+pub unsafe fn copy_across(
+    pid: i32,
+    direction: Direction,
+    address: u64,
+    local: *mut u8,
+    len: usize,
+) -> io::Result<()> {
+    let call = if direction == Direction::Read { libc::process_vm_readv } else { libc::process_vm_writev };
+    let mut done = 0;
+    // One call moves at most 2 GiB.
+    while done < len {
+        let ours = libc::iovec { iov_base: local.wrapping_add(done).cast(), iov_len: len - done };
+        let theirs = libc::iovec { iov_base: (address as usize + done) as *mut _, iov_len: len - done };
+        // SAFETY: the caller vouches for the local range, and the kernel checks the remote one.
+        match unsafe { call(pid, &ours, 1, &theirs, 1, 0) } {
+            ..=0 => return Err(io::Error::last_os_error()),
+            copied => done += copied as usize,
+        }
     }
+    Ok(())
 }
 
 /// Raises the limit on open descriptors, as far as allowed, if `count` would take over half of it.

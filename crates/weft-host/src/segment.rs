@@ -9,6 +9,9 @@ use std::ptr::{self, NonNull};
 use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
+/// A multiple of the page size of every supported system.
+pub const PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
+
 /// A mapping of a shared segment. Pages start as zeros and take memory only once touched.
 #[derive(Debug)]
 pub struct Segment {

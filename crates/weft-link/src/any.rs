@@ -1,12 +1,12 @@
 //! The link that a job chose at run time, dispatched by a branch rather than a `dyn` call.
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use crate::shm::ShmLink;
 use crate::sim::SimLink;
 use crate::tcp::TcpLink;
-use crate::{Frame, Header, Link, PeerId};
+use crate::{Direction, Frame, Header, Link, PeerId};
 
 /// One of the links.
 #[repr(u8)]
@@ -94,8 +94,27 @@ impl Link for AnyLink {
         forward!(self.events())
     }
 
-    unsafe fn read(&mut self, peer: PeerId, address: u64, into: *mut u8, len: usize) -> bool {
+    unsafe fn copy(
+        &mut self,
+        peer: PeerId,
+        direction: Direction,
+        address: u64,
+        local: *mut u8,
+        len: usize,
+    ) -> bool {
         // SAFETY: the caller's contract is passed on unchanged.
-        unsafe { forward!(self.read(peer, address, into, len)) }
+        unsafe { forward!(self.copy(peer, direction, address, local, len)) }
+    }
+
+    fn is_local(&self) -> bool {
+        forward!(self.is_local())
+    }
+
+    fn pass(&mut self, peer: PeerId, key: u64, descriptor: Option<BorrowedFd<'_>>) -> bool {
+        forward!(self.pass(peer, key, descriptor))
+    }
+
+    fn take_passed(&mut self, peer: PeerId, key: u64) -> Option<Option<OwnedFd>> {
+        forward!(self.take_passed(peer, key))
     }
 }

@@ -10,10 +10,11 @@ pub mod sim;
 pub mod tcp;
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 pub use any::AnyLink;
 pub use identity::Secret;
+pub use weft_host::process::Direction;
 
 /// A peer's index in this rank's table, given in the order of [`Link::add_peer`].
 pub type PeerId = u32;
@@ -54,7 +55,7 @@ impl Frame {
 
 /// One rank's end of a network.
 ///
-/// Between obtaining a frame and releasing it, the only calls allowed are those that send or read.
+/// Between obtaining a frame and releasing it, the only calls allowed are those that send or copy.
 pub trait Link {
     /// What another rank passes to [`add_peer`](Self::add_peer) to reach this one.
     fn address(&self) -> Vec<u8>;
@@ -101,12 +102,34 @@ pub trait Link {
     /// A descriptor that is readable when [`service`](Self::service) has work.
     fn events(&self) -> Option<BorrowedFd<'_>>;
 
-    /// Copies `len` bytes from `address` in the peer's memory, with no help from the peer.
+    /// Copies between `local` and `address` in the peer's memory, with no help from the peer.
     /// Returns false if the link cannot.
     ///
     /// # Safety
-    /// `into` is valid for writing `len` bytes.
-    unsafe fn read(&mut self, _peer: PeerId, _address: u64, _into: *mut u8, _len: usize) -> bool {
+    /// `local` is valid for `len` bytes, and the peer has agreed to the copy.
+    unsafe fn copy(
+        &mut self,
+        _peer: PeerId,
+        _direction: Direction,
+        _address: u64,
+        _local: *mut u8,
+        _len: usize,
+    ) -> bool {
         false
+    }
+
+    /// Whether descriptors can be passed to peers, so that they can map each other's segments.
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    /// On a local link, passes a descriptor, or the lack of one. Returns false if there is no room yet.
+    fn pass(&mut self, _peer: PeerId, _key: u64, _descriptor: Option<BorrowedFd<'_>>) -> bool {
+        true
+    }
+
+    /// What `peer` passed under `key`, once [`service`](Self::service) has found it.
+    fn take_passed(&mut self, _peer: PeerId, _key: u64) -> Option<Option<OwnedFd>> {
+        None
     }
 }

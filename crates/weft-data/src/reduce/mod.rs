@@ -35,6 +35,14 @@ pub enum Op {
     MaxLoc,
 }
 
+impl Op {
+    /// Every operation, in the order of their numbers.
+    pub const ALL: [Op; 12] = {
+        use Op::*;
+        [Sum, Product, Min, Max, LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor, MinLoc, MaxLoc]
+    };
+}
+
 /// The loop for one operation on one kind of element, at the widest vectors that this processor has.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel(Loop);

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 pub(crate) use combine::Fold;
 pub(crate) use execute::{Executor, Run};
+pub(crate) use plan::distances;
 use weft_data::Op;
 
 use crate::Buffer;

@@ -1,6 +1,6 @@
 //! What the frames of the protocol say.
 
-use weft_link::Header;
+use weft_link::{Frame, Header};
 
 use crate::comm::CONTEXT_BITS;
 
@@ -27,6 +27,10 @@ pub mod kind {
     pub const RECALL: u32 = 8;
     /// (send): its offer was withdrawn.
     pub const RECALLED: u32 = 9;
+    /// (action, runs), with a window as the context: a one-sided access.
+    pub const ACCESS: u32 = 32;
+    /// (refused): the answer to the oldest `ACCESS` that asked for one.
+    pub const REPLY: u32 = 33;
 }
 
 #[inline(always)]
@@ -38,6 +42,11 @@ pub fn header(kind: u32, context: u32, first: u32, second: u32) -> Header {
 #[inline(always)]
 pub fn split(word: u32) -> (u32, u32) {
     (word >> CONTEXT_BITS, word & ((1 << CONTEXT_BITS) - 1))
+}
+
+#[inline(always)]
+pub fn is_access(frame: &Frame) -> bool {
+    split(frame.header[0]).0 == kind::ACCESS
 }
 
 /// A payload of numbers.

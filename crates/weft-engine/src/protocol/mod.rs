@@ -15,6 +15,7 @@ mod receive;
 mod rendezvous;
 mod send;
 
+pub(crate) use frame::{decode, encode, header, is_access, kind, split};
 pub(crate) use peer::Peers;
 pub(crate) use receive::Arrival;
 pub use receive::Message;

@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
-use std::sync::LazyLock;
 
 use weft_link::Header;
 
 use crate::matching::Queue;
+use crate::window::Traffic;
 use crate::{Error, PeerId, RequestId};
 
 /// The eager data that all peers together may park at a rank, and the bounds on one peer's share.
@@ -23,11 +23,11 @@ pub fn cost(bytes: usize) -> usize {
 }
 
 /// A frame that waits for room on the link.
-#[derive(Clone, Copy)]
 pub enum Outgoing {
     /// A send's envelope, and its data if it is eager.
     Send(RequestId),
-    Control(Header, u64),
+    /// A frame of the protocol's own.
+    Control(Header, Box<[u8]>),
 }
 
 /// Where the `MORE` frames from a peer go.
@@ -51,6 +51,7 @@ pub struct Peer {
     pub unexpected: Queue,
     /// Accepted sends. They yield to the backlog, so a long message does not hold up a short one.
     pub streams: VecDeque<RequestId>,
+    pub traffic: Traffic,
     pub inflow: Inflow,
     /// The bytes that `inflow` still awaits, including any that do not fit its buffer.
     pub inflow_left: usize,
@@ -60,10 +61,17 @@ pub struct Peer {
 }
 
 impl Peer {
+    pub fn has_outgoing(&self) -> bool {
+        !self.backlog.is_empty() || !self.streams.is_empty() || self.traffic.is_issuing()
+    }
+
     /// Drops all that can no longer complete. Messages that have arrived can still be received.
     pub fn lose(&mut self, error: Error) {
         let unexpected = std::mem::take(&mut self.unexpected);
-        *self = Self { unexpected, backlogged: self.backlogged, lost: Some(error), ..Self::default() };
+        let mut traffic = std::mem::take(&mut self.traffic);
+        traffic.abandon();
+        *self =
+            Self { unexpected, traffic, backlogged: self.backlogged, lost: Some(error), ..Self::default() };
     }
 }
 
@@ -73,6 +81,8 @@ pub struct Peers {
     table: Vec<Option<Box<Peer>>>,
     /// The peers that have been used.
     pub active: Vec<PeerId>,
+    /// What reading any other peer shows.
+    unused: Box<Peer>,
 }
 
 impl Peers {
@@ -103,8 +113,7 @@ impl Index<PeerId> for Peers {
 
     #[inline(always)]
     fn index(&self, peer: PeerId) -> &Peer {
-        static UNUSED: LazyLock<Peer> = LazyLock::new(Peer::default);
-        self.table[peer as usize].as_deref().unwrap_or_else(|| &UNUSED)
+        self.table[peer as usize].as_deref().unwrap_or(&self.unused)
     }
 }
 

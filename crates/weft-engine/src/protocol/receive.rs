@@ -255,6 +255,8 @@ impl Core {
             kind::RELEASE => self.on_release(peer, send),
             kind::CREDIT => self.peers[peer].credit += first as usize,
             kind::RECALL => self.on_recall(peer, context, second as i32, first),
+            kind::ACCESS => self.on_access(peer, [word, first, second], payload),
+            kind::REPLY => self.on_reply(peer, first != 0, payload),
             kind::RECALLED => self.complete_cancelled(send),
             _ => unreachable!("rank {peer} sent a frame of kind {kind}, which this version of Weft lacks"),
         }
@@ -348,7 +350,7 @@ impl Core {
         state.owed += cost(bytes);
         if state.owed >= CREDIT_BATCH {
             let credit = std::mem::take(&mut state.owed);
-            self.send_control(peer, header(kind::CREDIT, 0, credit as u32, 0), 0);
+            self.send_control(peer, header(kind::CREDIT, 0, credit as u32, 0), &[]);
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Messages that wait for their receive, and cancelling.
 
-use weft_link::Link;
+use weft_link::{Direction, Link};
 
 use super::ANY_PEER;
-use super::frame::{header, kind};
+use super::frame::{encode, header, kind};
 use super::peer::Outgoing;
 use super::receive::Body;
 use crate::request::{Phase, Transfer};
@@ -21,7 +21,11 @@ impl Core {
             self.borrowers.push(id);
         }
         let wanted = request.transfer.end;
-        self.send_control(peer, header(kind::ACCEPT, 0, send, id.to_bits()), wanted as u64);
+        self.send_control(
+            peer,
+            header(kind::ACCEPT, 0, send, id.to_bits()),
+            encode([wanted as u64]).as_flattened(),
+        );
         self.complete_if_filled(id);
     }
 
@@ -81,7 +85,7 @@ impl Core {
             return;
         }
         if lent != 0 {
-            self.send_control(request.route.peer, header(kind::RELEASE, 0, partner, 0), 0);
+            self.send_control(request.route.peer, header(kind::RELEASE, 0, partner, 0), &[]);
             self.stop_borrowing(id);
         }
         self.complete(id);
@@ -112,7 +116,7 @@ impl Core {
             let offset = transfer.end.saturating_sub(FETCH).max(transfer.moved);
             let (from, len) = (transfer.lent + offset as u64, transfer.end - offset);
             // SAFETY: the range ends inside the receive's region.
-            if !unsafe { self.link.read(peer, from, start.add(offset), len) } {
+            if !unsafe { self.link.copy(peer, Direction::Read, from, start.add(offset), len) } {
                 break;
             }
             transfer.end = offset;
@@ -145,7 +149,7 @@ impl Core {
             Phase::Offered => self.send_control(
                 route.peer,
                 header(kind::RECALL, route.context, id.to_bits(), tag as u32),
-                0,
+                &[],
             ),
             _ => {}
         }
@@ -156,7 +160,7 @@ impl Core {
             |id: u32| matches!(self.arrivals[id as usize].body, Body::Offer { send, .. } if send == recalled);
         if let Some(arrival) = self.peers[peer].unexpected.remove(context, tag, is_it) {
             self.arrivals.remove(arrival as usize);
-            self.send_control(peer, header(kind::RECALLED, 0, recalled, 0), 0);
+            self.send_control(peer, header(kind::RECALLED, 0, recalled, 0), &[]);
         }
     }
 

@@ -132,37 +132,38 @@ impl Core {
     }
 
     /// Sends a frame of the protocol's own, now or as soon as there is room.
-    pub(super) fn send_control(&mut self, peer: PeerId, header: Header, value: u64) {
-        if self.peers[peer].lost.is_none() {
-            self.peers[peer].backlog.push_back(Outgoing::Control(header, value));
+    pub(crate) fn send_control(&mut self, peer: PeerId, header: Header, payload: &[u8]) {
+        let state = &mut self.peers[peer];
+        if state.lost.is_none() && !(state.backlog.is_empty() && self.link.send(peer, header, payload)) {
+            state.backlog.push_back(Outgoing::Control(header, payload.into()));
             self.flush(peer);
-            if !self.peers[peer].backlog.is_empty() {
-                // No request of ours may be waiting for this frame, but one of the peer's is.
-                self.call_helper();
-            }
+        }
+        if !self.is_flushed() {
+            // No request of ours may be waiting for this frame, but one of the peer's is.
+            self.call_helper();
         }
     }
 
     /// Sends a burst of what waits for `peer`, and lists the peer if more is left.
     /// Returns whether anything was sent.
-    pub(super) fn flush(&mut self, peer: PeerId) -> bool {
+    pub(crate) fn flush(&mut self, peer: PeerId) -> bool {
         let mut sent = 0;
         while sent <= BURST {
             let state = &self.peers[peer];
             let frame = match (state.backlog.front(), state.streams.front()) {
                 (Some(&Outgoing::Send(id)), _) => self.send_envelope_or_more(peer, id),
-                (Some(&Outgoing::Control(header, value)), _) => {
-                    let accepted = self.link.send(peer, header, frame::encode([value]).as_flattened());
+                (Some(Outgoing::Control(header, payload)), _) => {
+                    let accepted = self.link.send(peer, *header, payload);
                     accepted.then(|| self.peers[peer].backlog.pop_front()).map(|_| 0)
                 }
                 (None, Some(&id)) => self.send_chunk(peer, id),
-                (None, None) => None,
+                (None, None) => self.send_access(peer),
             };
             let Some(bytes) = frame else { break };
             sent += bytes.max(1);
         }
         let state = &mut self.peers[peer];
-        if !(state.backlogged || state.backlog.is_empty() && state.streams.is_empty()) {
+        if !state.backlogged && state.has_outgoing() {
             state.backlogged = true;
             self.backlogged.push(peer);
             self.stir();
@@ -180,7 +181,7 @@ impl Core {
             let peer = self.backlogged[index];
             moved |= self.flush(peer);
             let state = &mut self.peers[peer];
-            if state.backlog.is_empty() && state.streams.is_empty() {
+            if !state.has_outgoing() {
                 state.backlogged = false;
                 self.backlogged.swap_remove(index);
                 moved = true;

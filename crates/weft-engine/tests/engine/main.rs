@@ -3,4 +3,5 @@
 mod collectives;
 mod messages;
 mod threads;
+mod windows;
 mod world;

@@ -1,30 +1,11 @@
 //! The blocking calls, with each rank on threads of its own.
 
-use std::sync::mpsc;
 use std::time::Duration;
 
 use weft_data::{Element, Layout, Op};
-use weft_engine::{Collective, Comm, Engine, Mode, Options, Reduction};
+use weft_engine::{Collective, Mode, Reduction};
 
 use crate::world::*;
-
-/// Runs `program` as each rank of a job, on each real link.
-fn job(size: u32, program: fn(&Engine, &Comm)) {
-    for wire in [Wire::Shm, Wire::Tcp] {
-        let (report, reports) = mpsc::channel();
-        for engine in engines(wire, size, Options { crowded: size > 2, helper: true }) {
-            let report = report.clone();
-            std::thread::spawn(move || {
-                program(&engine, &engine.create(&engine.world(), b"world").unwrap());
-                report.send(engine.finish()).unwrap();
-            });
-        }
-        drop(report);
-        for _ in 0..size {
-            assert_eq!(reports.recv_timeout(Duration::from_secs(120)), Ok(Ok(())));
-        }
-    }
-}
 
 #[test]
 fn threads_of_one_rank_talk_at_once_and_wake_each_other() {

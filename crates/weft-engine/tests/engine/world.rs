@@ -1,6 +1,6 @@
 //! A job whose ranks are engines of this process.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use weft_data::Layout;
@@ -53,6 +53,24 @@ pub fn world_with(wire: Wire, size: u32, options: Options) -> Vec<Rank> {
     let (ranks, requests): (Vec<_>, Vec<_>) = engines(wire, size, options).into_iter().map(start).unzip();
     succeed(&ranks, requests.into_iter().enumerate());
     ranks
+}
+
+/// Runs `program` as each rank of a job, on each real link.
+pub fn job(size: u32, program: fn(&Engine, &Comm)) {
+    for wire in [Wire::Shm, Wire::ShmWithoutCrossMemory, Wire::Tcp] {
+        let (report, reports) = mpsc::channel();
+        for engine in engines(wire, size, Options { crowded: size > 2, helper: true }) {
+            let report = report.clone();
+            std::thread::spawn(move || {
+                program(&engine, &engine.create(&engine.world(), b"world").unwrap());
+                report.send(engine.finish()).unwrap();
+            });
+        }
+        drop(report);
+        for _ in 0..size {
+            assert_eq!(reports.recv_timeout(Duration::from_secs(120)), Ok(Ok(())));
+        }
+    }
 }
 
 pub fn eventually(mut done: impl FnMut() -> bool) {

@@ -10,14 +10,16 @@ mod socket;
 
 use std::collections::HashMap;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{Ordering, fence};
+
+use weft_host::process::copy_across;
 
 use self::ring::{Reader, WIDE, Writer};
 use self::socket::Socket;
-use crate::identity::{Roster, foreign_address};
+use crate::identity::{GREETING, Roster, foreign_address};
 use crate::poller::{LISTENER, Poller};
-use crate::{FRAME, Frame, Header, Link, PeerId, Secret};
+use crate::{Direction, FRAME, Frame, Header, Link, PeerId, Secret};
 
 /// How many of a rank's outgoing rings may use their full width. This bounds its memory.
 const WIDE_RINGS: u32 = 12;
@@ -37,14 +39,14 @@ struct Outbound {
 struct Inbound {
     reader: Reader,
     socket: Socket,
-    /// The peer's process, while its memory can be read.
-    process: Option<i32>,
 }
 
 #[derive(Default)]
 struct Peer {
     outbound: Option<Outbound>,
     inbound: Option<Inbound>,
+    /// The peer's process, or 0 if its memory cannot be reached. Known once there is a socket to it.
+    process: Option<i32>,
     lost: bool,
 }
 
@@ -62,12 +64,14 @@ pub struct ShmLink {
     listener: Socket,
     /// Accepted sockets that have not greeted us yet, by descriptor.
     strangers: HashMap<u32, Socket>,
+    /// Descriptors that peers have passed, by peer and key.
+    passed: HashMap<(PeerId, u64), Option<OwnedFd>>,
     poller: Poller,
     lost: Vec<(PeerId, io::Error)>,
 }
 
 impl ShmLink {
-    /// Starts listening. `cross_memory` allows [`Link::read`].
+    /// Starts listening. `cross_memory` allows [`Link::copy`].
     pub fn new(secret: Secret, cross_memory: bool) -> io::Result<Self> {
         let roster = Roster::new(secret)?;
         let listener = Socket::listen(&roster.own)?;
@@ -82,33 +86,40 @@ impl ShmLink {
             poller: Poller::new(&listener)?,
             listener,
             strangers: HashMap::new(),
+            passed: HashMap::new(),
             lost: Vec::new(),
         })
     }
 
     fn connect(&mut self, peer: PeerId) -> io::Result<()> {
         let socket = Socket::connect(self.roster.name(peer))?;
+        self.peers[peer as usize].process.get_or_insert(socket.process()?);
         let (writer, ring) = Writer::create()?;
-        socket.greet(&self.roster.greeting(peer), &ring)?;
+        socket.send(&self.roster.greeting(peer), Some(ring.as_fd()))?;
         self.poller.watch(&socket, OUTBOUND | u64::from(peer))?;
         self.peers[peer as usize].outbound = Some(Outbound { writer, socket, wants_room: false });
         self.receivers.push(peer);
         if *self.roster.name(peer) == self.roster.own { self.admit() } else { Ok(()) }
     }
 
+    /// Connects if need be, and runs `act`. Returns false if that must be tried again, and true if it
+    /// is done or the peer is lost.
+    #[cold]
+    fn connected(&mut self, peer: PeerId, act: impl FnOnce(&mut Outbound) -> io::Result<()>) -> bool {
+        let Peer { outbound, lost: false, .. } = &self.peers[peer as usize] else { return true };
+        let connected = if outbound.is_some() { Ok(()) } else { self.connect(peer) };
+        match connected.and_then(|()| self.peers[peer as usize].outbound.as_mut().map_or(Ok(()), act)) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return false,
+            Err(error) => self.lose(peer, error),
+            Ok(()) => {}
+        }
+        true
+    }
+
     #[cold]
     fn connect_and_send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool {
-        if self.peers[peer as usize].lost {
-            return true;
-        }
-        match self.connect(peer) {
-            Ok(()) => self.send(peer, header, payload),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
-            Err(error) => {
-                self.lose(peer, error);
-                true
-            }
-        }
+        self.connected(peer, |_| Ok(()))
+            && (self.peers[peer as usize].lost || self.send(peer, header, payload))
     }
 
     /// Accepts every waiting connection.
@@ -123,8 +134,9 @@ impl ShmLink {
     /// any other.
     fn identify(&mut self, socket: Socket) -> io::Result<()> {
         let Ok(process) = socket.process() else { return Ok(()) };
-        let (greeting, ring) = match socket.read_greeting() {
-            Ok(greeting) => greeting,
+        let mut greeting = [0; GREETING];
+        let ring = match socket.receive(&mut greeting) {
+            Ok((_, ring)) => ring,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 let key = socket.as_fd().as_raw_fd() as u32;
                 self.poller.watch(&socket, STRANGER | u64::from(key))?;
@@ -137,8 +149,8 @@ impl ShmLink {
         if self.peers[peer as usize].inbound.is_none() {
             let reader = Reader::open(ring.ok_or(rustix::io::Errno::MFILE)?)?;
             self.poller.watch(&socket, INBOUND | u64::from(peer))?;
-            let process = (self.cross_memory && process != 0).then_some(process);
-            self.peers[peer as usize].inbound = Some(Inbound { reader, socket, process });
+            self.peers[peer as usize].process.get_or_insert(process);
+            self.peers[peer as usize].inbound = Some(Inbound { reader, socket });
             self.senders.push(peer);
         }
         Ok(())
@@ -161,10 +173,17 @@ impl ShmLink {
                 return self.identify(socket);
             }
         };
-        if let Some(closed) = socket.filter(|socket| !socket.is_open()) {
-            self.poller.forget(closed);
-            self.lose(index, io::Error::other("its process ended"));
+        let (Some(socket), mut key) = (socket, [0; 8]) else { return Ok(()) };
+        loop {
+            match socket.receive(&mut key) {
+                Ok((1, _)) => {}
+                Ok((8, descriptor)) => drop(self.passed.insert((index, u64::from_le_bytes(key)), descriptor)),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+                _ => break,
+            }
         }
+        self.poller.forget(socket);
+        self.lose(index, io::Error::other("its process ended"));
         Ok(())
     }
 }
@@ -280,13 +299,37 @@ impl Link for ShmLink {
         Some(self.poller.descriptor())
     }
 
-    unsafe fn read(&mut self, peer: PeerId, address: u64, into: *mut u8, len: usize) -> bool {
-        let Some(inbound) = &mut self.peers[peer as usize].inbound else { return false };
-        // Containers and security modules may refuse; one refusal settles it for this peer.
-        inbound.process.take_if(|&mut process| {
-            // SAFETY: the caller vouches for `into`.
-            unsafe { weft_host::process::read_memory(process, address, into, len) }.is_err()
-        });
-        inbound.process.is_some()
+    unsafe fn copy(
+        &mut self,
+        peer: PeerId,
+        direction: Direction,
+        address: u64,
+        local: *mut u8,
+        len: usize,
+    ) -> bool {
+        if self.cross_memory && self.peers[peer as usize].process.is_none() {
+            self.connected(peer, |_| Ok(()));
+        }
+        let Peer { process: Some(process @ 1..), lost: false, .. } = &mut self.peers[peer as usize] else {
+            return false;
+        };
+        // SAFETY: the caller's contract.
+        if !self.cross_memory || unsafe { copy_across(*process, direction, address, local, len) }.is_err() {
+            // Containers and security modules may refuse; one refusal settles it for this peer.
+            *process = 0;
+        }
+        *process != 0
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    fn pass(&mut self, peer: PeerId, key: u64, descriptor: Option<BorrowedFd<'_>>) -> bool {
+        self.connected(peer, |outbound| outbound.socket.send(&key.to_le_bytes(), descriptor))
+    }
+
+    fn take_passed(&mut self, peer: PeerId, key: u64) -> Option<Option<OwnedFd>> {
+        self.passed.remove(&(peer, key))
     }
 }

@@ -1,8 +1,8 @@
-//! The Unix socket beside each ring. It delivers the ring, wakes a sleeper, and closes on death.
+//! The Unix socket beside each ring. It delivers the ring and other segments, wakes a sleeper, and closes on death.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::io::Errno;
 use rustix::net::{
@@ -10,14 +10,14 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
-use crate::identity::{GREETING, Name};
+use crate::identity::Name;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 pub struct Socket(OwnedFd);
 
 impl AsFd for Socket {
-    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
@@ -30,7 +30,7 @@ fn address(name: &Name) -> io::Result<SocketAddrUnix> {
 
 impl Socket {
     fn new() -> io::Result<Self> {
-        Ok(Self(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?))
+        Ok(Self(net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?))
     }
 
     pub fn listen(name: &Name) -> io::Result<Self> {
@@ -44,7 +44,6 @@ impl Socket {
     pub fn connect(name: &Name) -> io::Result<Self> {
         let socket = Self::new()?;
         net::connect(&socket, &address(name)?)?;
-        socket.process()?;
         Ok(socket)
     }
 
@@ -66,13 +65,14 @@ impl Socket {
         Ok(peer.pid)
     }
 
-    /// Sends the greeting and the ring. `WouldBlock` means try again.
-    pub fn greet(&self, greeting: &[u8], ring: &OwnedFd) -> io::Result<()> {
+    /// Sends one packet. `WouldBlock` means try again.
+    pub fn send(&self, bytes: &[u8], descriptor: Option<BorrowedFd<'_>>) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = SendAncillaryBuffer::new(&mut space);
-        let rights = [ring.as_fd()];
-        control.push(SendAncillaryMessage::ScmRights(&rights));
-        match net::sendmsg(self, &[IoSlice::new(greeting)], &mut control, SendFlags::NOSIGNAL) {
+        if descriptor.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+        }
+        match net::sendmsg(self, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL) {
             Ok(_) => Ok(()),
             // The user has too many descriptors in flight, until their receivers catch up.
             Err(Errno::TOOMANYREFS) => Err(io::ErrorKind::WouldBlock.into()),
@@ -80,27 +80,27 @@ impl Socket {
         }
     }
 
-    /// What `greet` sent. The ring is missing if none was sent, or if we are out of descriptors.
-    pub fn read_greeting(&self) -> io::Result<([u8; GREETING], Option<OwnedFd>)> {
-        let mut greeting = [0; GREETING];
+    /// Receives one packet, whose length is 0 if the other end has closed. Its descriptor is missing if
+    /// none was sent, or if we are out of descriptors.
+    pub fn receive(&self, bytes: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        net::recvmsg(self, &mut [IoSliceMut::new(&mut greeting)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
-        let ring = control.drain().find_map(|message| match message {
+        let received =
+            match net::recvmsg(self, &mut [IoSliceMut::new(bytes)], &mut control, RecvFlags::CMSG_CLOEXEC) {
+                // The other end closed with a wake-up unread. What it sent before is still to come.
+                Err(Errno::CONNRESET) => return self.receive(bytes),
+                received => received?,
+            };
+        let descriptor = control.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut rights) => rights.next(),
             _ => None,
         });
-        Ok((greeting, ring))
+        Ok((received.bytes, descriptor))
     }
 
     #[cold]
     pub fn wake(&self) {
-        // A full socket has woken the peer already, and a closed one is noticed by `is_open`.
-        let _ = net::send(self, &[0], SendFlags::NOSIGNAL);
-    }
-
-    /// Discards wake-ups, and says whether the other end is still there.
-    pub fn is_open(&self) -> bool {
-        matches!(rustix::io::read(self, &mut [0; 64]), Ok(1..) | Err(Errno::AGAIN | Errno::INTR))
+        // A full socket has woken the peer already, and a closed one is noticed when it is read.
+        let _ = self.send(&[0], None);
     }
 }

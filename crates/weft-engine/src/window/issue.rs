@@ -1,0 +1,245 @@
+//! Accesses as frames, at the origin.
+//!
+//! An `ACCESS` frame lists runs of the target's memory, as (address, length), and then holds the data.
+//! The target serves frames in order, so its replies need no names.
+
+use std::collections::VecDeque;
+
+use weft_data::Layout;
+use weft_link::Link;
+
+use super::action::Action;
+use crate::buffer::Region;
+use crate::comm::Route;
+use crate::protocol::{encode, header, kind};
+use crate::request::{Owner, Phase};
+use crate::{Core, Error, PeerId, RequestId, Status};
+
+/// The bytes that describe a run, and the most runs in a frame.
+pub const RUN: usize = 16;
+const MOST_RUNS: usize = 192;
+/// In a frame's count of runs: the target must reply.
+pub const WANTS_REPLY: u32 = 1 << 31;
+/// Bounds the replies that a target may have to hold for one origin.
+const MOST_AWAITED: usize = 512 << 10;
+const MOST_REPLIES: usize = 4096;
+
+pub enum Data {
+    /// Cut into frames along with the target's memory.
+    Borrowed(Region),
+    /// Sent whole.
+    Own(Vec<u8>),
+}
+
+/// An access of which frames are still to be sent.
+pub struct Operation {
+    window: u32,
+    action: Action,
+    address: u64,
+    layout: Layout,
+    dense: Option<isize>,
+    len: usize,
+    pub data: Data,
+    pub result: Option<Region>,
+    moved: usize,
+    request: RequestId,
+}
+
+impl Operation {
+    pub fn new(window: u32, action: Action, address: u64, layout: &Layout, count: usize) -> Self {
+        Self {
+            window,
+            action,
+            address,
+            layout: layout.clone(),
+            dense: layout.dense(count),
+            len: count * layout.size(),
+            data: Data::Own(Vec::new()),
+            result: None,
+            moved: 0,
+            request: RequestId::DONE,
+        }
+    }
+
+    /// Appends the runs of the next frame to `frame`, and returns how many bytes they cover.
+    fn describe(&self, frame: &mut Vec<u8>, frame_size: usize) -> usize {
+        let mut add = |start: isize, len: usize| {
+            frame.extend(encode([self.address.wrapping_add_signed(start as i64), len as u64]).as_flattened());
+        };
+        let whole_units = |len: usize| len - len % self.action.unit();
+        if let Some(start) = self.dense {
+            let len = whole_units(frame_size - RUN).min(self.len - self.moved);
+            add(start + self.moved as isize, len);
+            return len;
+        }
+        let mut runs = Vec::new();
+        let most = (weft_link::FRAME - MOST_RUNS * RUN).min(self.len - self.moved);
+        self.layout.runs(self.moved, most, |start, len| {
+            runs.extend((runs.len() < MOST_RUNS).then_some((start, len)))
+        });
+        let total = whole_units(runs.iter().map(|&(_, len)| len).sum());
+        let mut left = total;
+        for (start, len) in runs {
+            if left > 0 {
+                add(start, len.min(left));
+            }
+            left = left.saturating_sub(len);
+        }
+        total
+    }
+}
+
+/// A reply that a frame asked for.
+struct Awaited {
+    into: Region,
+    request: RequestId,
+    /// It ends its access.
+    is_last: bool,
+}
+
+/// The one-sided traffic between this rank and one peer.
+#[derive(Default)]
+pub struct Traffic {
+    issuing: VecDeque<Operation>,
+    awaited: VecDeque<Awaited>,
+    awaited_bytes: usize,
+    /// Accesses made so far, and how many of those are known to have taken effect.
+    issued: u64,
+    flushed: u64,
+    /// Whether the peer is in the core's list of those that may need a flush.
+    listed: bool,
+    /// The first failure of an access that had no request to report it.
+    fault: Option<Error>,
+    /// A failure in serving the peer, which the next reply reports.
+    pub(super) refused: Option<Error>,
+}
+
+impl Traffic {
+    pub fn is_issuing(&self) -> bool {
+        !self.issuing.is_empty()
+    }
+
+    /// Drops all accesses. They stay unflushed, so that a flush reports the loss.
+    pub fn abandon(&mut self) {
+        self.issuing.clear();
+        self.awaited.clear();
+    }
+
+    pub(super) fn is_settled(&self) -> bool {
+        self.issuing.is_empty() && self.awaited.is_empty()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_unflushed(&self) -> bool {
+        self.flushed < self.issued
+    }
+
+    pub(super) fn issued(&self) -> u64 {
+        self.issued
+    }
+
+    /// Records that the first `issued` accesses have taken effect, and returns any failure so far.
+    pub(super) fn note_flushed(&mut self, issued: u64) -> Option<Error> {
+        self.flushed = self.flushed.max(issued);
+        self.fault.take()
+    }
+
+    pub(super) fn unlist_if_flushed(&mut self) -> bool {
+        self.listed = self.is_unflushed();
+        !self.listed
+    }
+
+    pub(super) fn take_fault(&mut self) -> Option<Error> {
+        self.fault.take()
+    }
+}
+
+impl Core {
+    pub(super) fn issue(
+        &mut self,
+        peer: PeerId,
+        mut operation: Operation,
+        cookie: Option<u64>,
+    ) -> Result<RequestId, Error> {
+        if let Some(error) = &self.peers[peer].lost {
+            return Err(error.clone());
+        }
+        let owner = if cookie.is_some() { Owner::Front } else { Owner::Nobody };
+        let (id, request) = self.requests.open(Phase::Accessing, owner, cookie.unwrap_or(0))?;
+        (request.route, request.status) = (Route { peer, context: 0 }, Status::default());
+        operation.request = id;
+        let traffic = &mut self.peers[peer].traffic;
+        if operation.action != Action::Flush {
+            traffic.issued += 1;
+            if !std::mem::replace(&mut traffic.listed, true) {
+                self.unflushed.push(peer);
+            }
+        }
+        traffic.issuing.push_back(operation);
+        self.flush(peer);
+        self.call_helper();
+        Ok(cookie.map_or(RequestId::DONE, |_| id))
+    }
+
+    /// Sends the next frame of the oldest access to `peer`. Returns its length, or `None` if it must wait.
+    pub(crate) fn send_access(&mut self, peer: PeerId) -> Option<usize> {
+        let traffic = &mut self.peers[peer].traffic;
+        let operation = traffic.issuing.front_mut()?;
+        let frame_size = self.link.frame_size(peer, operation.len);
+        let may_await = traffic.awaited_bytes < MOST_AWAITED && traffic.awaited.len() < MOST_REPLIES;
+        if !(may_await && self.link.has_room(peer, (operation.len - operation.moved + RUN).min(frame_size))) {
+            return None;
+        }
+        let frame = &mut self.access_frame;
+        frame.clear();
+        // A reply must fit the frames that every link takes.
+        let len =
+            operation.describe(frame, if operation.result.is_some() { weft_link::FRAME } else { frame_size });
+        let mut runs = (frame.len() / RUN) as u32;
+        match &operation.data {
+            Data::Own(data) => frame.extend(data),
+            Data::Borrowed(data) => match data.view(operation.moved, len, &mut self.bounce) {
+                Ok(piece) => frame.extend(piece),
+                Err(error) => {
+                    // Send nothing for this piece, but keep the frame for the reply that may be owed.
+                    traffic.fault.get_or_insert(error);
+                    (runs, _) = (0, frame.clear());
+                }
+            },
+        }
+        let wants_reply = if operation.result.is_some() { WANTS_REPLY } else { 0 };
+        let header = header(kind::ACCESS, operation.window, operation.action.encode(), runs | wants_reply);
+        self.link.send(peer, header, frame).then_some(())?;
+
+        let (request, offset) = (operation.request, operation.moved);
+        operation.moved += len;
+        let is_last = operation.moved == operation.len;
+        if let Some(result) = &operation.result {
+            traffic.awaited.push_back(Awaited { into: result.slice(offset, len), request, is_last });
+            traffic.awaited_bytes += len;
+        }
+        if is_last && traffic.issuing.pop_front().is_some_and(|operation| operation.result.is_none()) {
+            self.complete(request);
+        }
+        Some(len)
+    }
+
+    /// With `refused`, the payload says why the target refused this frame or an earlier one.
+    pub(crate) fn on_reply(&mut self, peer: PeerId, refused: bool, payload: &[u8]) {
+        let traffic = &mut self.peers[peer].traffic;
+        let Awaited { into, request, is_last } = traffic.awaited.pop_front().expect("a reply was asked for");
+        traffic.awaited_bytes -= into.len();
+        let stored = match refused {
+            true => Err(Error::Refused { peer, cause: String::from_utf8_lossy(payload).into() }),
+            false => into.write(0, payload),
+        };
+        match stored {
+            Err(error) if self.requests[request].owner == Owner::Front => self.requests[request].note(error),
+            Err(error) => drop(traffic.fault.get_or_insert(error)),
+            Ok(()) => {}
+        }
+        if is_last {
+            self.complete(request);
+        }
+    }
+}

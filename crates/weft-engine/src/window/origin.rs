@@ -1,0 +1,252 @@
+//! Starting accesses, and choosing their path.
+
+use std::ops::Range;
+
+use weft_data::{Element, Kernel, Layout};
+use weft_link::{Direction, Link};
+
+use super::action::Action;
+use super::issue::{Data, Operation};
+use super::{Area, Atomic, Control, Target, Update, Width, Window};
+use crate::buffer::Region;
+use crate::protocol::encode;
+use crate::{Buffer, Core, Engine, Error, RequestId};
+
+/// Below this length a put is quicker as a frame, which needs no system call, than by cross-memory attach.
+const ATTACHED_PUT: usize = 4 << 10;
+/// How much of a mapped target is updated under one hold of its lock.
+const UPDATE_PIECE: usize = 32 << 10;
+
+static BYTE: Layout = Layout::BYTE;
+
+/// Items in a rank's part of a window.
+#[derive(Clone, Copy)]
+pub struct Remote<'a> {
+    /// The target.
+    pub rank: u32,
+    /// Where the first item lies, in bytes from the start of that rank's part.
+    pub offset: isize,
+    /// The number of items.
+    pub count: usize,
+    /// Their layout.
+    pub layout: &'a Layout,
+}
+
+impl Remote<'_> {
+    #[inline(always)]
+    fn bytes(&self) -> usize {
+        self.count * self.layout.size()
+    }
+
+    /// From the lowest to the highest byte that it touches.
+    #[inline(always)]
+    fn span(&self) -> Range<i128> {
+        if let Some(start) = self.layout.dense(self.count) {
+            let start = self.offset as i128 + start as i128;
+            return start..start + self.bytes() as i128;
+        }
+        let first = self.offset as i128 + self.layout.true_lower_bound() as i128;
+        let last = first + (self.count as i128 - 1) * self.layout.extent() as i128;
+        first.min(last)..first.max(last) + self.layout.true_extent() as i128
+    }
+}
+
+/// What to do with remote items. Each buffer holds as many bytes as they do.
+#[derive(Clone, Copy)]
+pub enum Access<'a> {
+    /// Writes this data.
+    Put(Buffer<'a>),
+    /// Reads into this buffer.
+    Get(Buffer<'a>),
+    /// Updates them. Updates from one origin take effect in the order of the calls.
+    Update {
+        /// The change.
+        how: Update,
+        /// Its operand, which [`Update::Keep`] lacks. For a compare-and-swap, the new value.
+        data: Option<Buffer<'a>>,
+        /// For a compare-and-swap, the expected value.
+        expected: Option<Buffer<'a>>,
+        /// Receives the items as they were before.
+        previous: Option<Buffer<'a>>,
+    },
+}
+
+impl<'a> Access<'a> {
+    /// What is sent, and what is received.
+    #[inline(always)]
+    fn buffers(self) -> (Option<Buffer<'a>>, Option<Buffer<'a>>) {
+        match self {
+            Self::Put(data) => (Some(data), None),
+            Self::Get(into) => (None, Some(into)),
+            Self::Update { data, previous, .. } => (data, previous),
+        }
+    }
+}
+
+/// The element that an update works on, if the update is defined for it.
+fn element_for(how: Update, layout: &Layout) -> Result<Element, Error> {
+    match (how, layout.element()) {
+        (Update::Combine(op), element) => element.filter(|&element| Kernel::find(op, element).is_some()),
+        (_, element) => element.or(Some(Element::Byte)),
+    }
+    .ok_or(Error::InvalidOp)
+}
+
+/// The expected value and then the new one.
+fn swap_operands(expected: Buffer, new: &Region) -> Result<Vec<u8>, Error> {
+    let (expected, [mut first, mut second]) = (expected.region(), [Vec::new(), Vec::new()]);
+    Ok([expected.view(0, expected.len(), &mut first)?, new.view(0, new.len(), &mut second)?].concat())
+}
+
+#[inline]
+fn update_mapped(target: &Target, items: Region, element: Element, access: Access) -> Result<(), Error> {
+    let (Access::Update { how, data, expected, previous }, Some(control)) = (access, target.control.mapped)
+    else {
+        unreachable!("this is an update, and whoever maps a rank's data maps its control block");
+    };
+    // SAFETY: the window keeps its control blocks mapped.
+    let control = unsafe { &*(control as *const Control) };
+    let (data, previous) =
+        (data.map_or_else(Region::default, |data| data.region()), previous.map(|into| into.region()));
+    if let Some(expected) = expected {
+        return how.apply(element, control, &items, &swap_operands(expected, &data)?, previous.as_ref());
+    }
+    let (mut offset, mut bounce) = (0, Vec::new());
+    while offset < items.len() {
+        let left = items.len() - offset;
+        let len = if left <= UPDATE_PIECE { left } else { UPDATE_PIECE - UPDATE_PIECE % element.size() };
+        let operand = if how == Update::Keep { &[] } else { data.view(offset, len, &mut bounce)? };
+        let previous = previous.as_ref().map(|previous| previous.slice(offset, len));
+        how.apply(element, control, &items.slice(offset, len), operand, previous.as_ref())?;
+        offset += len;
+    }
+    Ok(())
+}
+
+impl Engine {
+    /// Starts an access. With a `cookie` it returns a request, which completes when the buffers are free
+    /// again; otherwise [`settle`](Self::settle) waits for that. A [`flush`](Self::flush) waits until
+    /// it has taken effect.
+    #[inline(always)]
+    pub fn access(
+        &self,
+        window: &Window,
+        remote: Remote,
+        access: Access,
+        cookie: Option<u64>,
+    ) -> Result<RequestId, Error> {
+        let (len, (data, result)) = (remote.bytes(), access.buffers());
+        if let Some(buffer) = [data, result].into_iter().flatten().find(|buffer| buffer.bytes() != len) {
+            return Err(Error::Unequal { origin: buffer.bytes(), target: len });
+        }
+        if len == 0 {
+            return Ok(RequestId::DONE);
+        }
+        let target = window.target(remote.rank, remote.span())?;
+        let Some(base) = target.data.mapped else {
+            return self.lock().access_unmapped(target, remote, access, cookie);
+        };
+        // SAFETY: the items lie inside the target's part, which is valid while the window is open.
+        let items = unsafe {
+            Buffer::new((base as *mut u8).wrapping_offset(remote.offset), remote.count, remote.layout)
+        };
+        match access {
+            Access::Put(data) => data.copy_to(items),
+            Access::Get(into) => items.copy_to(into),
+            Access::Update { how, .. } => {
+                update_mapped(target, items.region(), element_for(how, remote.layout)?, access)
+            }
+        }
+        .map(|()| RequestId::DONE)
+    }
+
+    /// Starts an atomic operation on the integer `offset` bytes into a rank's part. It takes effect after
+    /// this rank's earlier accesses to that part. `previous` has the old value once the access settles.
+    #[inline(always)]
+    pub fn atomic(
+        &self,
+        window: &Window,
+        (rank, offset): (u32, usize),
+        (operation, width): (Atomic, Width),
+        previous: Option<Buffer>,
+    ) -> Result<(), Error> {
+        let target = window.target(rank, offset as i128..offset as i128 + width as i128)?;
+        self.atomic_in(target, target.data, offset, (operation, width), previous)
+    }
+
+    #[inline(always)]
+    pub(super) fn atomic_in(
+        &self,
+        target: &Target,
+        area: Area,
+        offset: usize,
+        (operation, width): (Atomic, Width),
+        previous: Option<Buffer>,
+    ) -> Result<(), Error> {
+        let address = area.address.wrapping_add(offset as u64);
+        if !address.is_multiple_of(width as u64) {
+            return Err(Error::Misaligned { address, width: width as usize });
+        }
+        if let Some(buffer) = previous.filter(|buffer| buffer.bytes() != width as usize) {
+            return Err(Error::Unequal { origin: buffer.bytes(), target: width as usize });
+        }
+        let Some(base) = area.mapped else {
+            let data = Data::Own(encode(operation.encode()).as_flattened().to_vec());
+            let mut operation =
+                Operation::new(target.id, Action::Atomic(width), address, &BYTE, width as usize);
+            (operation.data, operation.result) = (data, previous.map(|into| into.region()));
+            return self.lock().issue(target.peer, operation, None).map(drop);
+        };
+        // SAFETY: the word lies inside a mapped area, and is aligned there as at its owner.
+        let before = unsafe { operation.apply((base + offset) as *mut u8, width) };
+        previous.map_or(Ok(()), |into| into.region().write(0, &before.to_le_bytes()[..width as usize]))
+    }
+}
+
+impl Core {
+    #[inline(never)]
+    fn access_unmapped(
+        &mut self,
+        target: &Target,
+        remote: Remote,
+        access: Access,
+        cookie: Option<u64>,
+    ) -> Result<RequestId, Error> {
+        let address = target.data.address.wrapping_add_signed(remote.offset as i64);
+        let start = remote.layout.dense(remote.count).map(|start| address.wrapping_add_signed(start as i64));
+        if let Some(start) =
+            start.filter(|_| target.attachable && !self.peers[target.peer].traffic.is_unflushed())
+        {
+            let (direction, buffer) = match access {
+                Access::Put(data) => {
+                    (Direction::Write, Some(data).filter(|data| data.bytes() >= ATTACHED_PUT))
+                }
+                Access::Get(into) => (Direction::Read, Some(into)),
+                Access::Update { .. } => (Direction::Read, None),
+            };
+            let copied = buffer.and_then(|buffer| buffer.plain()).is_some_and(|local| {
+                // SAFETY: the buffer is as long as the items, which lie in the peer's part of the window.
+                unsafe { self.link.copy(target.peer, direction, start, local, remote.bytes()) }
+            });
+            if copied {
+                return Ok(RequestId::DONE);
+            }
+        }
+        let action = match access {
+            Access::Put(_) => Action::Put,
+            Access::Get(_) => Action::Get,
+            Access::Update { how, .. } => Action::Update(how, element_for(how, remote.layout)?),
+        };
+        let mut operation = Operation::new(target.id, action, address, remote.layout, remote.count);
+        let (data, result) = access.buffers();
+        operation.result = result.map(|into| into.region());
+        operation.data = match (access, data.map(|data| data.region())) {
+            (Access::Update { expected: Some(expected), .. }, Some(new)) => {
+                Data::Own(swap_operands(expected, &new)?)
+            }
+            (_, Some(data)) if action.is_cut_with_target() => Data::Borrowed(data),
+            _ => Data::Own(Vec::new()),
+        };
+        self.issue(target.peer, operation, cookie)
+    }
+}

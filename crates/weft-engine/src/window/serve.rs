@@ -1,0 +1,150 @@
+//! Accesses as frames, at the target.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use weft_data::Layout;
+use weft_link::Header;
+
+use super::action::Action;
+use super::issue::{RUN, WANTS_REPLY};
+use super::{Atomic, Control};
+use crate::buffer::Region;
+use crate::protocol::{decode, header, kind, split};
+use crate::{Buffer, Core, Error, PeerId};
+
+/// This rank's part of a window.
+pub struct Exposed {
+    control: usize,
+    /// The end of each range of addresses, by its start.
+    ranges: BTreeMap<usize, usize>,
+    /// Whether accesses can come as frames.
+    served: bool,
+}
+
+impl Exposed {
+    pub(super) fn new(control: usize, range: Range<usize>, served: bool) -> Self {
+        let ranges = [(range.start, range.end)].into_iter().filter(|_| !range.is_empty()).collect();
+        Self { control, ranges, served }
+    }
+
+    pub(super) fn attach(&mut self, range: Range<usize>) -> bool {
+        let below = self.ranges.range(..range.end).next_back();
+        let free = range.is_empty() || below.is_none_or(|(_, &end)| end <= range.start);
+        if free {
+            let end = self.ranges.entry(range.start).or_default();
+            *end = range.end.max(*end);
+        }
+        free
+    }
+
+    pub(super) fn detach(&mut self, start: usize) -> bool {
+        self.ranges.remove(&start).is_some()
+    }
+
+    /// A run may cross from one attached range into the next.
+    fn check(&self, [address, len]: [u64; 2]) -> Result<(), Error> {
+        let (mut at, end) = (address as usize, address.saturating_add(len) as usize);
+        while at < end && (address, len) != (self.control as u64, 8) {
+            let covering = self.ranges.range(..=at).rev().find(|(start, end)| end > start);
+            at = covering
+                .map(|(_, &end)| end)
+                .filter(|&end| end > at)
+                .ok_or(Error::NotAttached { address, len })?;
+        }
+        Ok(())
+    }
+
+    /// The memory that a frame's runs describe.
+    fn region(&self, runs: &[u8]) -> Result<Region, Error> {
+        let runs = runs.chunks_exact(RUN).map(decode::<2>);
+        runs.clone().try_for_each(|run| self.check(run))?;
+        let [first, len] = runs.clone().next().unwrap_or_default();
+        let (layout, count) = match runs.len() {
+            0 | 1 => (Layout::BYTE, len as usize),
+            _ => {
+                let blocks = runs.map(|[address, len]| (len as usize, address.wrapping_sub(first) as isize));
+                (
+                    Layout::BYTE
+                        .indexed(blocks)
+                        .map_err(|cause| Error::system("describe an access", cause))?,
+                    1,
+                )
+            }
+        };
+        // SAFETY: every run lies in memory that the program has opened to this window.
+        Ok(unsafe { Buffer::new(first as *mut u8, count, &layout) }.region())
+    }
+}
+
+impl Core {
+    pub(super) fn expose(&mut self, exposed: Exposed) -> u32 {
+        if exposed.served {
+            self.served_windows += 1;
+            self.call_helper();
+        }
+        self.windows.insert(exposed) as u32
+    }
+
+    pub(super) fn withdraw(&mut self, id: u32) {
+        self.served_windows -= usize::from(self.windows.remove(id as usize).served);
+    }
+
+    pub(crate) fn on_access(&mut self, peer: PeerId, [word, action, runs]: Header, payload: &[u8]) {
+        let (wants_reply, (runs, data)) =
+            (runs & WANTS_REPLY != 0, payload.split_at((runs & !WANTS_REPLY) as usize * RUN));
+        let mut reply = std::mem::take(&mut self.access_reply);
+        reply.clear();
+        let done =
+            self.serve(split(word).1, Action::decode(action), runs, data, wants_reply.then_some(&mut reply));
+        let refused = &mut self.peers[peer].traffic.refused;
+        *refused = refused.take().or(done.err());
+        match refused.take_if(|_| wants_reply) {
+            Some(error) => {
+                self.send_control(peer, header(kind::REPLY, 0, 1, 0), error.to_string().as_bytes())
+            }
+            None if wants_reply => self.send_control(peer, header(kind::REPLY, 0, 0, 0), &reply),
+            None => {}
+        }
+        self.access_reply = reply;
+        // A thread may be waiting for this memory to change.
+        self.stir();
+    }
+
+    fn serve(
+        &mut self,
+        window: u32,
+        action: Action,
+        runs: &[u8],
+        data: &[u8],
+        reply: Option<&mut Vec<u8>>,
+    ) -> Result<(), Error> {
+        if action == Action::Flush || runs.is_empty() {
+            return Ok(());
+        }
+        let window =
+            self.windows.get(window as usize).ok_or(Error::Attachment("is in a window that was closed"))?;
+        let target = window.region(runs)?;
+        let previous = reply.map(|reply| {
+            reply.resize(target.len(), 0);
+            // SAFETY: the vector is left alone until this function returns.
+            unsafe { Region::plain_at(reply.as_mut_ptr(), reply.len()) }
+        });
+        match action {
+            Action::Put => target.write(0, data),
+            Action::Get | Action::Flush => previous.map_or(Ok(()), |previous| target.copy_to(&previous)),
+            Action::Update(how, element) => {
+                // SAFETY: a window's control block lives until the window is withdrawn.
+                let control = unsafe { &*(window.control as *const Control) };
+                how.apply(element, control, &target, data, previous.as_ref())
+            }
+            Action::Atomic(width) => {
+                let word =
+                    target.plain().ok_or(Error::Attachment("is GPU memory, which has no integer atomics"))?;
+                // SAFETY: the word is host memory of the window, and the origin checked its alignment.
+                let before = unsafe { Atomic::decode(decode(data)).apply(word, width) };
+                previous.map_or(Ok(()), |previous| previous.write(0, &before.to_le_bytes()[..width as usize]))
+            }
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Completing accesses, waiting for other ranks' accesses, and locking a rank's part of a window.
+
+use std::sync::atomic::{Ordering, fence};
+
+use weft_data::Layout;
+
+use super::action::Action;
+use super::issue::Operation;
+use super::{Atomic, Target, Width, Window};
+use crate::buffer::Region;
+use crate::{Buffer, Core, Engine, Error, PeerId, RequestId};
+
+/// In a lock's word, above the count of those who share it.
+const EXCLUSIVE: u64 = 1 << 32;
+
+impl Core {
+    /// Returns the request that completes once the accesses so far have taken effect, and their number.
+    fn start_flush(&mut self, peer: PeerId) -> Result<(RequestId, u64), Error> {
+        let mut flush = Operation::new(0, Action::Flush, 0, &Layout::BYTE, 0);
+        flush.result = Some(Region::default());
+        Ok((self.issue(peer, flush, Some(0))?, self.peers[peer].traffic.issued()))
+    }
+
+    /// A program that spins on a window with one-sided calls alone may be waiting for frames to be served.
+    #[inline(always)]
+    fn serve_windows(&mut self) {
+        if self.served_windows != 0 {
+            self.progress();
+        }
+    }
+}
+
+impl Engine {
+    /// Waits until this rank's accesses to `rank` have taken effect. They may be in any window.
+    #[inline]
+    pub fn flush(&self, window: &Window, rank: u32) -> Result<(), Error> {
+        let peer = window.targets[rank as usize].peer;
+        fence(Ordering::SeqCst);
+        let mut core = self.lock();
+        core.serve_windows();
+        let unflushed = core.peers[peer].traffic.is_unflushed();
+        drop(core);
+        if unflushed { self.flush_peers(&[peer]) } else { Ok(()) }
+    }
+
+    /// Waits until all of this rank's accesses have taken effect.
+    #[inline]
+    pub fn flush_all(&self) -> Result<(), Error> {
+        fence(Ordering::SeqCst);
+        let mut core = self.lock();
+        core.serve_windows();
+        if core.unflushed.is_empty() {
+            return Ok(());
+        }
+        let Core { unflushed, peers, .. } = &mut *core;
+        unflushed.retain(|&peer| !peers[peer].traffic.unlist_if_flushed());
+        let peers = unflushed.clone();
+        drop(core);
+        self.flush_peers(&peers)
+    }
+
+    #[inline(never)]
+    fn flush_peers(&self, peers: &[PeerId]) -> Result<(), Error> {
+        let started: Vec<_> = peers.iter().map(|&peer| self.lock().start_flush(peer)).collect();
+        let finish = |(&peer, started): (&PeerId, Result<(RequestId, u64), Error>)| {
+            let (request, issued) = started?;
+            let answered = self.complete(request);
+            self.lock().peers[peer].traffic.note_flushed(issued).map_or(answered, Err)
+        };
+        // Every flush is waited for, whichever fails.
+        peers.iter().zip(started).map(finish).reduce(Result::and).unwrap_or(Ok(()))
+    }
+
+    /// Waits until the buffers of this rank's accesses to `rank`, or to all, are free again.
+    #[inline]
+    pub fn settle(&self, window: &Window, rank: Option<u32>) -> Result<(), Error> {
+        let one = rank.map(|rank| [window.targets[rank as usize].peer]);
+        self.wait(|core| {
+            let Core { unflushed, peers, .. } = core;
+            let targets = one.as_ref().map_or(&unflushed[..], |one| one);
+            targets.iter().all(|&peer| peers[peer].traffic.is_settled()).then(|| {
+                let mut fault =
+                    |&peer: &PeerId| peers[peer].traffic.take_fault().or_else(|| peers[peer].lost.clone());
+                targets.iter().find_map(&mut fault).map_or(Ok(()), Err)
+            })
+        })
+    }
+
+    /// Orders this rank's earlier loads and stores before its later ones, and serves waiting accesses.
+    #[inline]
+    pub fn synchronise(&self) {
+        fence(Ordering::SeqCst);
+        self.lock().serve_windows();
+    }
+
+    fn on_lock(&self, window: &Window, rank: u32, operation: Atomic) -> Result<u64, Error> {
+        let (target, mut before): (&Target, u64) = (&window.targets[rank as usize], 0);
+        let byte = Layout::BYTE;
+        // SAFETY: the access has settled before `before` is read or goes away.
+        let into = unsafe { Buffer::new((&raw mut before).cast(), 8, &byte) };
+        self.atomic_in(target, target.control, 0, (operation, Width::Eight), Some(into))?;
+        if target.control.mapped.is_none() {
+            self.settle(window, Some(rank))?;
+        }
+        Ok(before)
+    }
+
+    /// Waits for the lock on a rank's part, which many can share or one can have.
+    pub fn lock_window(&self, window: &Window, rank: u32, exclusive: bool) -> Result<(), Error> {
+        let mut expected = 0;
+        self.watch(|| {
+            loop {
+                let new = if exclusive { EXCLUSIVE } else { expected + 1 };
+                match self.on_lock(window, rank, Atomic::CompareSwap { expected, new }) {
+                    Ok(seen) if seen == expected => return Some(Ok(())),
+                    Ok(seen) if !exclusive && seen < EXCLUSIVE => expected = seen,
+                    Ok(_) => return None,
+                    Err(error) => return Some(Err(error)),
+                }
+            }
+        })
+    }
+
+    /// Flushes the accesses to a rank, and releases the lock on its part.
+    pub fn unlock_window(&self, window: &Window, rank: u32, exclusive: bool) -> Result<(), Error> {
+        let flushed = self.flush(window, rank);
+        let held = if exclusive { EXCLUSIVE } else { 1 };
+        flushed.and(self.on_lock(window, rank, Atomic::Add(held.wrapping_neg())).map(drop))
+    }
+}
