@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use weft_data::{Element, Layout};
-use weft_gpu::stand_in::{self, Machine, Process};
+use weft_gpu::stand_in::{Machine, Process};
 use weft_gpu::{Error, Export, Gpus, IDLE_LIMIT, Region};
 
 fn pattern(len: usize, seed: usize) -> Vec<u8> {
@@ -30,7 +30,7 @@ fn uploads_and_downloads_agree_with_the_hosts_packing() {
             (word.strided(4, 1, -8).unwrap(), 1),
         ]);
     let process = Machine::default().process(0);
-    let gpus = stand_in::gpus();
+    let gpus = process.gpus();
     for (layout, count) in shapes {
         let (margin, len) = (33, layout.size() * count);
         let mut expected = pattern(2 * margin + layout.extent() as usize * count, 1);
@@ -53,13 +53,10 @@ fn uploads_and_downloads_agree_with_the_hosts_packing() {
 #[test]
 fn host_memory_is_no_region_and_an_overrun_is_refused() {
     let process = Machine::default().process(0);
-    let gpus = stand_in::gpus();
+    let gpus = process.gpus();
     assert!(region(&gpus, [0u8; 8].as_mut_ptr(), 8, &Layout::BYTE).unwrap().is_none());
     let memory = process.alloc(&[0; 100], true);
-    let too_long = region(&gpus, memory.wrapping_add(90), 13, &Layout::BYTE).unwrap().unwrap();
-    assert_eq!(too_long.upload(0, &[1; 13]), Err(Error::Overrun(3)));
-    assert_eq!(too_long.upload(0, &[1; 10]), Ok(()));
-    assert!(too_long.export().is_none() && too_long.slice(0, 10).export().is_some());
+    assert_eq!(region(&gpus, memory.wrapping_add(90), 13, &Layout::BYTE).err(), Some(Error::Overrun(3)));
 }
 
 #[test]
@@ -80,8 +77,8 @@ impl Pair {
     fn new(importers_card: u64) -> Self {
         let machine = Machine::default();
         let (owner, importer) = (machine.process(0), machine.process(importers_card));
-        let gpus = stand_in::gpus();
-        Self { importer: bytes(&importer, &stand_in::gpus(), 1), owner: (owner, gpus), machine }
+        let gpus = owner.gpus();
+        Self { importer: bytes(&importer, &importer.gpus(), 1), owner: (owner, gpus), machine }
     }
 
     fn export(&self, len: u64) -> Option<Export> {
@@ -131,7 +128,7 @@ fn mappings_keep_to_their_budget_and_the_least_recent_goes() {
 fn idle_buffers_expire_but_staging_and_buffers_in_use_do_not() {
     let machine = Machine::default();
     let (owner, importer) = (machine.process(0), machine.process(0));
-    let (theirs, gpus) = (stand_in::gpus(), stand_in::gpus());
+    let (theirs, gpus) = (owner.gpus(), importer.gpus());
     let gpu = bytes(&importer, &gpus, 1).gpu().clone();
     let (idle, busy) = (bytes(&owner, &theirs, 100), bytes(&owner, &theirs, 20));
     gpu.import(&idle.gpu().lease(1).unwrap().export()).unwrap();
