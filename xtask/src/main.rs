@@ -1,7 +1,10 @@
 //! `cargo xtask`: builds, installs and tests Weft. Each subcommand is a module with a `main`.
 
+mod bench;
+mod demo;
 mod install;
 mod kernels;
+mod library;
 mod test;
 mod tools;
 
@@ -14,9 +17,11 @@ use pico_args::Arguments;
 type Subcommand = (&'static str, &'static str, &'static str, fn(Arguments) -> Result<()>);
 
 const SUBCOMMANDS: &[Subcommand] = &[
+    ("demo", "[--prefix DIR]", "build Weft, run an example, print latency and bandwidth", demo::main),
     ("install", "--prefix DIR [--debug]", "build Weft and lay out bin/, include/ and lib/", install::main),
     ("kernels", "[--check]", "compile the GPU kernels to PTX, or check that it is current", kernels::main),
     ("test", "[CARGO TEST ARGUMENTS]", "run the tests", test::main),
+    ("bench", bench::ARGUMENTS, "time Weft and five other MPI libraries in turn", bench::main),
 ];
 
 fn main() -> ExitCode {
@@ -27,7 +32,7 @@ fn main() -> ExitCode {
     else {
         eprintln!("usage: cargo xtask SUBCOMMAND\n");
         for (name, arguments, purpose, _) in SUBCOMMANDS {
-            eprintln!("  {:34} {purpose}", format!("{name} {arguments}"));
+            eprintln!("  {name} {arguments}\n      {purpose}");
         }
         return if help { ExitCode::SUCCESS } else { ExitCode::from(2) };
     };
