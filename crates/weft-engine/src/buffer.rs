@@ -5,7 +5,7 @@ use std::ptr;
 use weft_data::Layout;
 use weft_host::copy;
 
-use crate::Error;
+use crate::{Error, device};
 
 /// `count` items of a layout, in the program's memory.
 #[derive(Clone, Copy)]
@@ -13,6 +13,7 @@ pub struct Buffer<'a> {
     pub(crate) base: *mut u8,
     pub(crate) count: usize,
     pub(crate) layout: &'a Layout,
+    pub(crate) is_on_gpu: bool,
 }
 
 impl<'a> Buffer<'a> {
@@ -23,7 +24,7 @@ impl<'a> Buffer<'a> {
     /// does not write to it, nor read it if the operation writes.
     #[inline(always)]
     pub unsafe fn new(base: *mut u8, count: usize, layout: &'a Layout) -> Self {
-        Self { base, count, layout }
+        Self { base, count, layout, is_on_gpu: device::holds(base, count, layout) }
     }
 
     /// The length of its data when packed.
@@ -35,7 +36,10 @@ impl<'a> Buffer<'a> {
     /// The address of its data, if that is one run of host memory.
     #[inline(always)]
     pub(crate) fn plain(&self) -> Option<*mut u8> {
-        self.layout.dense(self.count).map(|offset| self.base.wrapping_offset(offset))
+        self.layout
+            .dense(self.count)
+            .filter(|_| !self.is_on_gpu)
+            .map(|offset| self.base.wrapping_offset(offset))
     }
 
     #[inline(always)]
@@ -62,7 +66,12 @@ impl<'a> Buffer<'a> {
 
     #[cold]
     fn indirect_region(&self) -> Region {
-        let indirect = Indirect { layout: self.layout.clone(), start: 0 };
+        let memory = match self.is_on_gpu {
+            // SAFETY: `new`'s contract covers the same memory.
+            true => Memory::Gpu(unsafe { device::region(self.base, self.count, self.layout) }),
+            false => Memory::Host(self.layout.clone()),
+        };
+        let indirect = Indirect { memory, start: 0 };
         Region { base: self.base, len: self.bytes(), indirect: Some(Box::new(indirect)) }
     }
 }
@@ -70,9 +79,46 @@ impl<'a> Buffer<'a> {
 /// How to reach data that is not one run of host memory.
 #[derive(Clone)]
 struct Indirect {
-    layout: Layout,
+    memory: Memory,
     /// Where in the layout's packed data the region begins.
     start: usize,
+}
+
+#[derive(Clone)]
+enum Memory {
+    Host(Layout),
+    /// A GPU that cannot be used fails each access, so that an operation still runs to its end.
+    Gpu(Result<weft_gpu::Region, Error>),
+}
+
+impl Indirect {
+    /// # Safety
+    /// As for [`Region::read`].
+    unsafe fn read(&self, base: *const u8, offset: usize, into: *mut u8, len: usize) -> Result<(), Error> {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match &self.memory {
+                Memory::Host(layout) => layout.pack(base, self.start + offset, into, len),
+                Memory::Gpu(gpu) => {
+                    gpu.as_ref().map_err(Error::clone)?.download(self.start + offset, into, len)?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The range is inside the region, which nothing else refers to while it is written.
+    unsafe fn write(&self, base: *mut u8, offset: usize, data: &[u8]) -> Result<(), Error> {
+        match &self.memory {
+            // SAFETY: the caller's contract.
+            Memory::Host(layout) => unsafe {
+                layout.unpack(base, self.start + offset, data.as_ptr(), data.len())
+            },
+            Memory::Gpu(gpu) => gpu.as_ref().map_err(Error::clone)?.upload(self.start + offset, data)?,
+        }
+        Ok(())
+    }
 }
 
 /// A range of a buffer's packed data. An offset into it is all that a transfer needs to resume.
@@ -111,6 +157,14 @@ impl Region {
     #[inline(always)]
     pub fn plain(&self) -> Option<*mut u8> {
         self.indirect.is_none().then_some(self.base)
+    }
+
+    /// The same data, if it is on a GPU that can be used.
+    pub fn on_gpu(&self) -> Option<weft_gpu::Region> {
+        let Indirect { memory: Memory::Gpu(Ok(whole)), start } = self.indirect.as_deref()? else {
+            return None;
+        };
+        Some(whole.slice(*start, self.len))
     }
 
     /// Lets go of the memory, and of the layout that described it.
@@ -156,12 +210,12 @@ impl Region {
 
     /// # Safety
     /// The range is inside the region, and `into` is other host memory of that length.
-    unsafe fn read(&self, offset: usize, into: *mut u8, len: usize) -> Result<(), Error> {
+    pub unsafe fn read(&self, offset: usize, into: *mut u8, len: usize) -> Result<(), Error> {
         // SAFETY: the caller's contract.
         unsafe {
             match &self.indirect {
                 None => ptr::copy(self.base.add(offset), into, len),
-                Some(indirect) => indirect.layout.pack(self.base, indirect.start + offset, into, len),
+                Some(indirect) => indirect.read(self.base, offset, into, len)?,
             }
         }
         Ok(())
@@ -175,9 +229,7 @@ impl Region {
         unsafe {
             match &self.indirect {
                 None => copy::between_cores(data.as_ptr(), self.base.wrapping_add(offset), data.len()),
-                Some(indirect) => {
-                    indirect.layout.unpack(self.base, indirect.start + offset, data.as_ptr(), data.len())
-                }
+                Some(indirect) => indirect.write(self.base, offset, data)?,
             }
         }
         Ok(())
@@ -187,17 +239,26 @@ impl Region {
     pub fn copy_to(&self, to: &Region) -> Result<(), Error> {
         /// Small enough to stay in the first-level cache between the two halves of the copy.
         const PIECE: usize = 16 << 10;
+        /// Long enough to be worth a trip to a GPU.
+        const GPU_PIECE: usize = 512 << 10;
         let len = self.len.min(to.len);
         if let Some(into) = to.plain().filter(|_| len > 0) {
             // SAFETY: both regions hold `len` bytes.
             unsafe { self.read(0, into, len)? };
-        } else {
-            let (piece, mut bounce) = (if self.indirect.is_none() { len.max(1) } else { PIECE }, Vec::new());
+        } else if len > 0 && !self.copy_within_gpu(to, len)? {
+            let piece = if self.on_gpu().or(to.on_gpu()).is_some() { GPU_PIECE } else { PIECE };
+            let (piece, mut bounce) = (if self.indirect.is_none() { len } else { piece }, Vec::new());
             for offset in (0..len).step_by(piece) {
                 to.write(offset, self.view(offset, piece.min(len - offset), &mut bounce)?)?;
             }
         }
         if len < self.len { Err(Error::Truncated { sent: self.len, room: len }) } else { Ok(()) }
+    }
+
+    /// Returns whether one kernel could do the copy.
+    fn copy_within_gpu(&self, to: &Region, len: usize) -> Result<bool, Error> {
+        let Some((from, to)) = self.on_gpu().zip(to.on_gpu()) else { return Ok(false) };
+        Ok(from.slice(0, len).copy_to(&to)?)
     }
 }
 

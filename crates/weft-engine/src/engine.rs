@@ -14,6 +14,7 @@ use weft_link::shm::ShmLink;
 use weft_link::tcp::TcpLink;
 use weft_link::{AnyLink, Link};
 
+use crate::device;
 use crate::helper::Helper;
 use crate::protocol::{Envelope, Sender};
 use crate::{Buffer, Collective, Comm, Core, Error, Group, Mode, Outcome, PeerId, RequestId};
@@ -49,6 +50,7 @@ pub struct Engine {
 impl Engine {
     /// Joins a job, together with all of its other ranks.
     pub fn join(job: &Job, settings: &Settings) -> Result<Arc<Self>, Error> {
+        device::gpu_support();
         let link = match settings.link {
             LinkChoice::Shm => {
                 ShmLink::new(job.secret(), settings.cross_memory == Switch::On).map(AnyLink::Shm)
@@ -70,7 +72,7 @@ impl Engine {
         options: Options,
     ) -> Result<Arc<Self>, Error> {
         let engine = Arc::new_cyclic(|engine| Self {
-            core: BiasedLock::new(Core::new(link, Helper::new(engine.clone(), options.helper))),
+            core: BiasedLock::new(Core::new(link, me, Helper::new(engine.clone(), options.helper))),
             visits: AtomicU32::new(0),
             finished: AtomicBool::new(false),
             crowded: options.crowded,
@@ -109,6 +111,7 @@ impl Engine {
         let met = self.collective(&self.bootstrap(&self.world, b"\0finish"), Collective::Barrier);
         self.wait(|core| core.is_flushed().then_some(()));
         self.finished.store(true, Relaxed);
+        device::unmap_idle();
         let mut core = self.lock();
         let helper = core.helper.dismiss();
         core.stir();
@@ -225,6 +228,7 @@ impl Engine {
     /// Unlocks, and sleeps until something happens or `limit` has passed. Returns whether it had to sleep.
     pub(crate) fn sleep(&self, mut core: Guard<'_>, limit: Duration) -> bool {
         let Some(bell) = core.begin_sleep() else { return false };
+        let limit = limit.min(core.devices.longest_sleep());
         let events = core.link.events().map(|events| events.as_raw_fd());
         drop(core);
         // SAFETY: a link keeps this descriptor open for its whole life, which is the engine's.

@@ -21,7 +21,7 @@ mod window;
 pub use buffer::Buffer;
 pub use collective::{Blocks, Collective, Reduction, UserOp};
 pub use comm::Comm;
-pub use device::gpu_support;
+pub use device::{gpu_support, use_gpus};
 pub use engine::{Engine, Guard, Options};
 pub use error::Error;
 pub use group::Group;

@@ -102,6 +102,8 @@ pub(crate) struct Transfer {
     pub stalled: bool,
     /// The send goes by rendezvous whatever its size.
     pub synchronous: bool,
+    /// A short send from a GPU that sends its data after all if its offer goes unanswered.
+    pub timed: bool,
 }
 
 /// The parts of a request that own something. Most point-to-point requests have none.

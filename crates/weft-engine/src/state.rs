@@ -9,6 +9,7 @@ use weft_link::{AnyLink, Link};
 
 use crate::collective::Executor;
 use crate::comm::Contexts;
+use crate::device::Devices;
 use crate::helper::Helper;
 use crate::matching::Queue;
 use crate::protocol::{ANY_PEER, Arrival, BURST, Peers, is_access};
@@ -50,6 +51,7 @@ pub struct Core {
     pub(crate) access_reply: Vec<u8>,
     pub(crate) contexts: Contexts,
     pub(crate) executor: Executor,
+    pub(crate) devices: Devices,
     pub(crate) helper: Helper,
     /// The threads that sleep until something happens, and bells for future ones.
     sleepers: Vec<Arc<Bell>>,
@@ -59,7 +61,7 @@ pub struct Core {
 }
 
 impl Core {
-    pub(crate) fn new(link: AnyLink, helper: Helper) -> Self {
+    pub(crate) fn new(link: AnyLink, me: PeerId, helper: Helper) -> Self {
         Self {
             link,
             peers: Peers::default(),
@@ -77,6 +79,7 @@ impl Core {
             access_reply: Vec::new(),
             contexts: Contexts::default(),
             executor: Executor::default(),
+            devices: Devices::new(me),
             helper,
             sleepers: Vec::new(),
             spare_bells: Vec::new(),
@@ -95,6 +98,9 @@ impl Core {
         }
         if !self.backlogged.is_empty() {
             moved |= self.flush_backlogs();
+        }
+        if self.devices.busy {
+            moved |= self.advance_devices();
         }
         moved | self.resume_collectives()
     }
@@ -137,7 +143,7 @@ impl Core {
             self.lose(peer, Error::PeerLost { peer, cause: cause.to_string().into() });
             moved = true;
         }
-        moved |= self.fetch_stalled();
+        moved |= self.fetch_stalled() | self.service_devices();
         if moved {
             // We may have consumed the wake-up for which another thread is sleeping.
             self.stir();
@@ -158,6 +164,7 @@ impl Core {
     /// Fails everything that waits for `peer`, which includes receives from any source.
     fn lose(&mut self, peer: PeerId, error: Error) {
         self.peers[peer].lose(error.clone());
+        self.lose_on_devices(peer);
         self.any_source = Queue::default();
         let involved = |route: PeerId| route == peer || route == ANY_PEER;
         let waiting = self.requests.pending().filter(|(_, request)| request.phase != Phase::Running);

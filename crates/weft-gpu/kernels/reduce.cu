@@ -14,7 +14,7 @@ struct Reduction {
     u64 outputs[MOST_RANKS];
     u64 count;
     u64 vector_count;  // this many leading elements lie in whole, aligned vectors in every buffer
-    u32 ranks;
+    u32 present;       // a bit for each place in `inputs` and `outputs` that a rank fills
     u32 op;
 };
 
@@ -42,14 +42,14 @@ __device__ inline T combine(T a, T b) {
     }
 }
 
-// The host's tree: neighbours first, the lower rank on the left. The result is left in `v[0]`.
+// A balanced tree over the places that are present, the lower on the left. The result is left in `v[0]`.
 template <Op OP, typename T, int LANES>
-__device__ inline void tree(Vector<T, LANES> (&v)[MOST_RANKS], int ranks) {
+__device__ inline void tree(Vector<T, LANES> (&v)[MOST_RANKS], u32 present) {
 #pragma unroll
     for (int width = 1; width < MOST_RANKS; width *= 2)
 #pragma unroll
         for (int left = 0; left < MOST_RANKS; left += 2 * width)
-            if (left + width < ranks)
+            if (present & 1 << (left + width))
 #pragma unroll
                 for (int i = 0; i < LANES; i++) v[left].lane[i] = combine<OP>(v[left].lane[i], v[left + width].lane[i]);
 }
@@ -62,11 +62,11 @@ __device__ inline void reduce_range(const Reduction& job, u64 first, u64 end) {
         V v[MOST_RANKS];
 #pragma unroll
         for (int rank = 0; rank < MOST_RANKS; rank++)
-            if (rank < job.ranks) v[rank] = ((const V*)job.inputs[rank])[i];
-        (void)((job.op == OPS && (tree<OPS>(v, job.ranks), true)) || ...);
+            if (job.present & 1 << rank) v[rank] = ((const V*)job.inputs[rank])[i];
+        (void)((job.op == OPS && (tree<OPS>(v, job.present), true)) || ...);
 #pragma unroll
         for (int rank = 0; rank < MOST_RANKS; rank++)
-            if (rank < job.ranks) ((V*)job.outputs[rank])[i] = v[0];
+            if (job.present & 1 << rank) ((V*)job.outputs[rank])[i] = v[0];
     }
 }
 

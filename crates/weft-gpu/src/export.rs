@@ -18,6 +18,11 @@ pub struct Export {
     pub(crate) kind: u64,
 }
 
+// SAFETY: it is `repr(C)`, and all integers with no padding between them.
+unsafe impl bytemuck::Zeroable for Export {}
+// SAFETY: as above.
+unsafe impl bytemuck::Pod for Export {}
+
 impl Export {
     /// A buffer of the program's, which it may free.
     pub(crate) const BUFFER: u64 = 0;
@@ -28,6 +33,11 @@ impl Export {
     /// The place `bytes` further on.
     pub fn skip(self, bytes: usize) -> Self {
         Self { offset: self.offset + bytes as u64, ..self }
+    }
+
+    /// Its distance from the start of its allocation, which is aligned for any type.
+    pub fn offset(&self) -> u64 {
+        self.offset
     }
 
     /// Whether it is host memory.

@@ -42,7 +42,8 @@ pub struct Reduction {
     pub(crate) outputs: [u64; MOST_RANKS],
     pub(crate) count: u64,
     pub(crate) vector_count: u64,
-    pub(crate) ranks: u32,
+    /// A bit for each place in the arrays that a rank fills.
+    pub(crate) present: u32,
     pub(crate) operation: Operation,
 }
 
@@ -141,14 +142,20 @@ impl Reducer {
     /// The launch that reduces `bytes` of each rank's input into each rank's output.
     pub(crate) fn work(self, buffers: &[[u64; 2]], bytes: usize) -> Work {
         let (mut inputs, mut outputs) = ([0; MOST_RANKS], [0; MOST_RANKS]);
+        // The host's tree: with `leaves` the largest power of two that fits, the first `pairs` pairs of
+        // neighbours are combined, and the leaves then form a balanced tree. Gaps give it that shape.
+        let pairs = buffers.len() - (1 << buffers.len().ilog2());
+        let mut present = 0;
         for (rank, &[input, output]) in buffers.iter().enumerate() {
-            (inputs[rank], outputs[rank]) = (input, output);
+            let place = if pairs == 0 || rank < 2 * pairs { rank } else { 2 * (rank - pairs) };
+            (inputs[place], outputs[place]) = (input, output);
+            present |= 1 << place;
         }
         let (size, lanes) = (self.number.size(), self.number.lanes());
         let count = bytes as u64 / size;
         let aligned = buffers.as_flattened().iter().all(|address| address % (size * lanes) == 0);
         let vector_count = if aligned { count - count % lanes } else { 0 };
-        let (ranks, operation) = (buffers.len() as u32, self.operation);
-        Work::Reduce(self.number, Reduction { inputs, outputs, count, vector_count, ranks, operation })
+        let operation = self.operation;
+        Work::Reduce(self.number, Reduction { inputs, outputs, count, vector_count, present, operation })
     }
 }

@@ -66,13 +66,13 @@ impl Gpus {
         Self { driver, open: Mutex::default() }
     }
 
-    /// Whether `address` is GPU memory. Pinned host memory is not; managed memory is.
+    /// Whether the items at `base` are GPU memory. Pinned host memory is not; managed memory is.
     #[inline]
-    pub fn holds(&self, address: *const u8) -> bool {
-        self.driver.holds(address as u64)
+    pub fn holds(&self, base: *const u8, layout: &Layout) -> bool {
+        self.driver.holds(first_byte(base, layout))
     }
 
-    /// The buffer of `count` items at `base`, or `None` if it is empty or its lowest byte is host memory.
+    /// The buffer of `count` items at `base`, or `None` if it starts in host memory.
     ///
     /// # Safety
     /// The buffer stays allocated for as long as the region, or work that it started, is in use.
@@ -82,15 +82,7 @@ impl Gpus {
         count: usize,
         layout: &Layout,
     ) -> Result<Option<Region>, Error> {
-        let span = region::span(base as u64, count, layout);
-        if span.is_empty() {
-            return Ok(None);
-        }
-        let Some(allocation) = self.driver.locate(span.start)? else { return Ok(None) };
-        // Other kinds of memory may be pieced together from several allocations.
-        if allocation.shareable && span.end > allocation.base + allocation.len {
-            return Err(Error::Overrun(span.end - allocation.base - allocation.len));
-        }
+        let Some(allocation) = self.driver.locate(first_byte(base, layout))? else { return Ok(None) };
         let gpu = self.gpu(allocation.context)?;
         if !allocation.ordered {
             gpu.context.order(allocation.base)?;
@@ -114,6 +106,11 @@ impl Gpus {
     pub fn expire(&self, now: std::time::Instant) -> bool {
         lock(&self.open).iter().fold(false, |remain, (_, gpu)| gpu.expire(now) | remain)
     }
+}
+
+/// `base` itself may be anywhere: a layout can hold absolute addresses.
+fn first_byte(base: *const u8, layout: &Layout) -> u64 {
+    base.wrapping_offset(layout.true_lower_bound()) as u64
 }
 
 /// No lock here guards an invariant that a panic could break halfway.

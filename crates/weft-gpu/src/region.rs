@@ -1,6 +1,5 @@
 //! A buffer in GPU memory, read and written by its packed bytes.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use weft_data::Layout;
@@ -18,16 +17,6 @@ const ROW_GAP: usize = 64;
 /// Longer runs are cut, so that each has as many threads as it can use.
 const LONGEST_RUN: usize = 16 << 10;
 
-/// The addresses from the lowest to the highest byte of a buffer.
-pub(crate) fn span(base: u64, count: usize, layout: &Layout) -> Range<u64> {
-    if count == 0 || layout.size() == 0 {
-        return base..base;
-    }
-    let first = base.wrapping_add_signed(layout.true_lower_bound() as i64);
-    let last = first.wrapping_add_signed((count as i64 - 1).wrapping_mul(layout.extent() as i64));
-    first.min(last)..first.max(last).saturating_add(layout.true_extent() as u64)
-}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Direction {
     Pack,
@@ -41,7 +30,10 @@ pub struct Region {
     allocation: Allocation,
     base: u64,
     layout: Layout,
+    /// The part of the layout's packed data that the region covers.
+    first: usize,
     bytes: usize,
+    /// The address of that part, if the layout is one run of bytes.
     dense: Option<u64>,
 }
 
@@ -54,7 +46,7 @@ impl Region {
         layout: &Layout,
     ) -> Self {
         let dense = layout.dense(count).map(|offset| base.wrapping_add_signed(offset as i64));
-        Self { gpu, allocation, base, layout: layout.clone(), bytes: count * layout.size(), dense }
+        Self { gpu, allocation, base, layout: layout.clone(), first: 0, bytes: count * layout.size(), dense }
     }
 
     /// Where it lies.
@@ -67,15 +59,45 @@ impl Region {
         self.bytes
     }
 
-    /// Its address, if it is one run of bytes.
-    pub fn dense(&self) -> Option<u64> {
-        self.dense
+    /// `len` of its bytes, from `offset` on.
+    pub fn slice(&self, offset: usize, len: usize) -> Self {
+        assert!(offset + len <= self.bytes);
+        let dense = self.dense.map(|address| address + offset as u64);
+        Self { first: self.first + offset, bytes: len, dense, ..self.clone() }
+    }
+
+    /// The address of a range, if the region is one run of bytes.
+    fn run(&self, offset: usize, len: usize) -> Result<Option<u64>, Error> {
+        assert!(offset + len <= self.bytes);
+        let Some(start) = self.dense.map(|address| address + offset as u64) else { return Ok(None) };
+        match (start + len as u64).saturating_sub(self.allocation.base + self.allocation.len) {
+            // Other kinds of memory may be pieced together from several allocations.
+            excess @ 1.. if self.allocation.shareable => Err(Error::Overrun(excess)),
+            _ => Ok(Some(start)),
+        }
     }
 
     /// Its name for peers, if it is one run of bytes in memory that they can map.
     pub fn export(&self) -> Option<Export> {
-        let offset = self.dense? - self.allocation.base;
+        let offset = self.run(0, self.bytes).ok()?? - self.allocation.base;
         Some(self.gpu.export(&self.allocation)?.skip(offset as usize))
+    }
+
+    /// Copies all of it to a region of the same size and waits, if one kernel can. Returns whether it did.
+    pub fn copy_to(&self, to: &Region) -> Result<bool, Error> {
+        let (len, scratch) = (self.bytes, self.gpu.scratch());
+        // SAFETY: `run` checks both lengths, and the regions' makers vouch for the memory.
+        let ticket = unsafe {
+            match (self.run(0, len)?, to.run(0, len)?) {
+                _ if !Arc::ptr_eq(&self.gpu, &to.gpu) => return Ok(false),
+                (Some(from), _) => to.start(Direction::Unpack, 0, from, len, false, &scratch)?,
+                (_, Some(into)) => {
+                    self.start(Direction::Pack, 0, into, len, !to.allocation.shareable, &scratch)?
+                }
+                (None, None) => return Ok(false),
+            }
+        };
+        ticket.wait().map(|()| true)
     }
 
     /// Starts to copy to GPU memory. `far` says that `to` is on another GPU.
@@ -101,18 +123,17 @@ impl Region {
     /// # Safety
     /// `out` is valid for writing `len` bytes.
     pub unsafe fn download(&self, offset: usize, out: *mut u8, len: usize) -> Result<(), Error> {
-        if let Some(address) = self.dense.filter(|_| len >= SHORT_COPY) {
+        let dense = self.run(offset, len)?;
+        if let Some(address) = dense.filter(|_| len >= SHORT_COPY) {
             // SAFETY: the caller vouches for `out`, and the region's maker for the region.
-            return unsafe { self.gpu.context.copy(out as u64, address + offset as u64, len) };
+            return unsafe { self.gpu.context.copy(out as u64, address, len) };
         }
         let scratch = self.gpu.scratch();
         for (done, len) in bounces(len) {
             // SAFETY: as above; the bounce buffer is ours while `scratch` is held, and `len` fits it.
             unsafe {
-                match self.dense {
-                    Some(address) => {
-                        self.gpu.context.copy(scratch.host() as u64, address + (offset + done) as u64, len)?
-                    }
+                match dense {
+                    Some(address) => self.gpu.context.copy(scratch.host() as u64, address, len)?,
                     None => self
                         .start(Direction::Pack, offset + done, scratch.device, len, true, &scratch)?
                         .wait()?,
@@ -125,11 +146,10 @@ impl Region {
 
     /// Copies from host memory, and waits.
     pub fn upload(&self, offset: usize, data: &[u8]) -> Result<(), Error> {
-        assert!(offset + data.len() <= self.bytes);
         let scratch = self.gpu.scratch();
-        if let Some(address) = self.dense {
+        if let Some(address) = self.run(offset, data.len())? {
             // SAFETY: the range was checked above, and the region's maker vouches for the region.
-            return unsafe { self.upload_run(address + offset as u64, data, &scratch) };
+            return unsafe { self.upload_run(address, data, &scratch) };
         }
         for (done, len) in bounces(data.len()) {
             // SAFETY: as above; the bounce buffer is ours while `scratch` is held, and `len` fits it.
@@ -176,20 +196,19 @@ impl Region {
         far: bool,
         scratch: &Scratch,
     ) -> Result<Ticket, Error> {
-        assert!(offset + len <= self.bytes);
         // Managed memory may be on the host just now.
         let far = far || (direction == Direction::Unpack && !self.allocation.shareable);
         let run = |own, packed, bytes: usize| match direction {
             Direction::Pack => Run { to: packed, from: own, bytes: bytes as u64 },
             Direction::Unpack => Run { to: own, from: packed, bytes: bytes as u64 },
         };
-        if let Some(address) = self.dense {
+        if let Some(address) = self.run(offset, len)? {
             // SAFETY: the caller vouches for one side, and the region's maker for the other.
-            return unsafe { self.gpu.launch(&Work::Copy(run(address + offset as u64, packed, len)), far) };
+            return unsafe { self.gpu.launch(&Work::Copy(run(address, packed, len)), far) };
         }
         let mut table = Table { gpu: &self.gpu, scratch, far, count: 0, bytes: 0 };
         let (mut next, mut result) = (packed, Ok(()));
-        self.layout.runs(offset, len, |start, bytes| {
+        self.layout.runs(self.first + offset, len, |start, bytes| {
             let start = self.base.wrapping_add_signed(start as i64);
             for done in (0..bytes).step_by(LONGEST_RUN) {
                 if result.is_ok() {

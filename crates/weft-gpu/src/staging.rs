@@ -105,8 +105,8 @@ impl HostStaging {
         self.arena.lease(bytes)
     }
 
-    /// Maps the staging that `export` lies in.
-    pub(crate) fn map(export: &Export) -> io::Result<Segment> {
+    /// Maps the whole of the staging that `export` lies in.
+    pub fn map(export: &Export) -> io::Result<Segment> {
         let path = String::from_utf8_lossy(&export.handle);
         let path = path.trim_end_matches('\0');
         // In another namespace of process ids, the path leads to a stranger's file.

@@ -9,11 +9,22 @@ use std::sync::{Arc, Mutex};
 use weft_data::{Element, Kernel, Op};
 
 use crate::driver::{Allocation, Card, Context, Driver, Handle};
-use crate::kernel::{Number, Operation, Reduction, Run, Work};
+use crate::kernel::{MOST_RANKS, Number, Operation, Reduction, Run, Work};
 use crate::{Error, Gpus, lock};
 
 /// The lowest address of GPU memory; no processor maps it.
 const FIRST_ADDRESS: u64 = 1 << 60;
+/// Each process has this many addresses to itself, so that one driver can play them all.
+const SPACE: u64 = 1 << 40;
+
+static PROCESSES: Mutex<Vec<Process>> = Mutex::new(Vec::new());
+
+/// The driver of every [`Process`].
+pub fn gpus() -> Gpus {
+    Gpus::new(Box::new(StandIn))
+}
+
+struct StandIn;
 
 /// What a machine has done so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -52,6 +63,7 @@ struct Shared {
 pub struct Process {
     machine: Machine,
     card: u64,
+    number: u64,
     space: Arc<Mutex<Space>>,
 }
 
@@ -72,7 +84,11 @@ impl Machine {
 
     /// A new process that uses GPU number `card`.
     pub fn process(&self, card: u64) -> Process {
-        Process { machine: self.clone(), card, space: Arc::default() }
+        let mut all = lock(&PROCESSES);
+        let process =
+            Process { machine: self.clone(), card, number: all.len() as u64, space: Arc::default() };
+        all.push(process.clone());
+        process
     }
 
     /// What has been done so far.
@@ -82,11 +98,6 @@ impl Machine {
 }
 
 impl Process {
-    /// The process's driver.
-    pub fn gpus(&self) -> Gpus {
-        Gpus::new(Box::new(self.clone()))
-    }
-
     /// Allocates GPU memory that holds `data`, at the lowest free address.
     pub fn alloc(&self, data: &[u8], shareable: bool) -> *mut u8 {
         self.adopt(data.into(), shareable).base as *mut u8
@@ -118,14 +129,16 @@ impl Process {
 
     fn map(&self, shared: &mut Shared, id: usize, shareable: bool) -> Allocation {
         let memory = &mut shared.memory[id].1;
-        let (len, mut space, mut base) = (memory.len() as u64, lock(&self.space), FIRST_ADDRESS);
+        let (len, mut space, mut base) =
+            (memory.len() as u64, lock(&self.space), FIRST_ADDRESS + self.number * SPACE);
         for (taken, _) in space.mapped.values() {
             if base + len < taken.base {
                 break;
             }
             base = (taken.base + taken.len + 1).next_multiple_of(256);
         }
-        let allocation = Allocation { context: 1, id: id as u64, base, len, shareable, ordered: true };
+        let allocation =
+            Allocation { context: self.number, id: id as u64, base, len, shareable, ordered: true };
         space.mapped.insert(base, (allocation, memory.as_mut_ptr() as u64));
         allocation
     }
@@ -177,26 +190,27 @@ impl Space {
     }
 
     fn reduce(&self, number: Number, job: &Reduction) {
-        let (bytes, ranks) = ((job.count * number.size()) as usize, job.ranks as usize);
-        let resolve = |&address: &u64| {
-            assert_eq!(address % number.size(), 0, "a kernel used a misaligned address");
-            self.resolve(address, bytes as u64)
+        let bytes = (job.count * number.size()) as usize;
+        let resolve = |addresses: &[u64], place: usize| {
+            assert_eq!(addresses[place] % number.size(), 0, "a kernel used a misaligned address");
+            (job.present & 1 << place != 0).then(|| self.resolve(addresses[place], bytes as u64))
         };
         let kernel = host_kernel(number, job.operation);
         // SAFETY: `resolve` checks every range, and each copy of an input is `bytes` long.
         unsafe {
-            let inputs = job.inputs[..ranks].iter().map(resolve);
-            let mut values: Vec<_> =
-                inputs.map(|input| std::slice::from_raw_parts(input, bytes).to_vec()).collect();
+            let load = |place| Some(std::slice::from_raw_parts(resolve(&job.inputs, place)?, bytes).to_vec());
+            let mut values: Vec<_> = (0..MOST_RANKS).map(load).collect();
             for width in [1, 2, 4] {
-                for left in (0..ranks.saturating_sub(width)).step_by(2 * width) {
-                    let out = values[left].as_mut_ptr();
-                    kernel.apply(out, values[left + width].as_ptr(), out, bytes);
+                for left in (0..MOST_RANKS).step_by(2 * width) {
+                    if let (Some(right), Some(left)) = (values[left + width].take(), &mut values[left]) {
+                        kernel.apply(left.as_ptr(), right.as_ptr(), left.as_mut_ptr(), bytes);
+                    }
                 }
             }
-            job.outputs[..ranks]
-                .iter()
-                .for_each(|output| resolve(output).copy_from(values[0].as_ptr(), bytes));
+            let result = values[0].as_ref().expect("rank 0 has the first place");
+            for output in (0..MOST_RANKS).filter_map(|place| resolve(&job.outputs, place)) {
+                output.copy_from(result.as_ptr(), bytes);
+            }
         }
     }
 }
@@ -209,17 +223,19 @@ fn host_kernel(number: Number, operation: Operation) -> Kernel {
     Kernel::find(ops[operation as usize], elements[number as usize]).expect("no kernel has this operation")
 }
 
-impl Driver for Process {
+impl Driver for StandIn {
     fn holds(&self, address: u64) -> bool {
-        lock(&self.space).find(address).is_some()
+        address >= FIRST_ADDRESS
     }
 
     fn locate(&self, address: u64) -> Result<Option<Allocation>, Error> {
-        Ok(lock(&self.space).find(address).map(|found| found.0))
+        let Some(offset) = address.checked_sub(FIRST_ADDRESS) else { return Ok(None) };
+        let space = lock(&PROCESSES)[(offset / SPACE) as usize].space.clone();
+        Ok(lock(&space).find(address).map(|found| found.0))
     }
 
-    fn open(&self, _: u64) -> Result<Box<dyn Context>, Error> {
-        Ok(Box::new(self.clone()))
+    fn open(&self, context: u64) -> Result<Box<dyn Context>, Error> {
+        Ok(Box::new(lock(&PROCESSES)[context as usize].clone()))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use weft_data::{Element, Layout};
-use weft_gpu::stand_in::{Machine, Process};
+use weft_gpu::stand_in::{self, Machine, Process};
 use weft_gpu::{Error, Export, Gpus, IDLE_LIMIT, Region};
 
 fn pattern(len: usize, seed: usize) -> Vec<u8> {
@@ -30,7 +30,7 @@ fn uploads_and_downloads_agree_with_the_hosts_packing() {
             (word.strided(4, 1, -8).unwrap(), 1),
         ]);
     let process = Machine::default().process(0);
-    let gpus = process.gpus();
+    let gpus = stand_in::gpus();
     for (layout, count) in shapes {
         let (margin, len) = (33, layout.size() * count);
         let mut expected = pattern(2 * margin + layout.extent() as usize * count, 1);
@@ -53,17 +53,20 @@ fn uploads_and_downloads_agree_with_the_hosts_packing() {
 #[test]
 fn host_memory_is_no_region_and_an_overrun_is_refused() {
     let process = Machine::default().process(0);
-    let gpus = process.gpus();
+    let gpus = stand_in::gpus();
     assert!(region(&gpus, [0u8; 8].as_mut_ptr(), 8, &Layout::BYTE).unwrap().is_none());
     let memory = process.alloc(&[0; 100], true);
-    assert_eq!(region(&gpus, memory.wrapping_add(90), 13, &Layout::BYTE).err(), Some(Error::Overrun(3)));
+    let too_long = region(&gpus, memory.wrapping_add(90), 13, &Layout::BYTE).unwrap().unwrap();
+    assert_eq!(too_long.upload(0, &[1; 13]), Err(Error::Overrun(3)));
+    assert_eq!(too_long.upload(0, &[1; 10]), Ok(()));
+    assert!(too_long.export().is_none() && too_long.slice(0, 10).export().is_some());
 }
 
 #[test]
 fn looking_for_a_driver_finds_no_gpu_in_host_memory() {
-    assert!(
-        Gpus::load().is_none_or(|gpus| !gpus.holds([0u8].as_ptr()) && !gpus.holds(Box::new(0u8).as_ref()))
-    );
+    let (stack, heap) = ([0], Box::new([0]));
+    let is_on_gpu = |gpus: Gpus| [stack.as_ptr(), heap.as_ptr()].map(|host| gpus.holds(host, &Layout::BYTE));
+    assert_eq!(Gpus::load().map(is_on_gpu).unwrap_or_default(), [false; 2]);
 }
 
 /// A process that exports, and one that imports.
@@ -77,8 +80,8 @@ impl Pair {
     fn new(importers_card: u64) -> Self {
         let machine = Machine::default();
         let (owner, importer) = (machine.process(0), machine.process(importers_card));
-        let gpus = owner.gpus();
-        Self { importer: bytes(&importer, &importer.gpus(), 1), owner: (owner, gpus), machine }
+        let gpus = stand_in::gpus();
+        Self { importer: bytes(&importer, &stand_in::gpus(), 1), owner: (owner, gpus), machine }
     }
 
     fn export(&self, len: u64) -> Option<Export> {
@@ -104,9 +107,10 @@ fn a_buffer_is_mapped_once_and_a_refusal_is_remembered() {
 fn a_reused_address_replaces_its_stale_mapping() {
     let pair = Pair::new(0);
     for _ in 0..5 {
-        let buffer = bytes(&pair.owner.0, &pair.owner.1, 1000);
+        let memory = pair.owner.0.alloc(&[0; 1000], true);
+        let buffer = region(&pair.owner.1, memory, 1000, &Layout::BYTE).unwrap().unwrap();
         assert!(pair.touch(&buffer.export().unwrap()));
-        pair.owner.0.free(buffer.dense().unwrap() as *mut u8);
+        pair.owner.0.free(memory);
     }
     let counts = pair.machine.counts();
     assert_eq!((counts.imports, counts.imported_bytes), (5, 1000));
@@ -128,7 +132,7 @@ fn mappings_keep_to_their_budget_and_the_least_recent_goes() {
 fn idle_buffers_expire_but_staging_and_buffers_in_use_do_not() {
     let machine = Machine::default();
     let (owner, importer) = (machine.process(0), machine.process(0));
-    let (theirs, gpus) = (owner.gpus(), importer.gpus());
+    let (theirs, gpus) = (stand_in::gpus(), stand_in::gpus());
     let gpu = bytes(&importer, &gpus, 1).gpu().clone();
     let (idle, busy) = (bytes(&owner, &theirs, 100), bytes(&owner, &theirs, 20));
     gpu.import(&idle.gpu().lease(1).unwrap().export()).unwrap();

@@ -23,11 +23,25 @@ pub struct Run {
     scratch: Scratch,
     /// For each step, the rank that it talks to. So a run outlives its communicator.
     routes: Vec<Route>,
-    tag: i32,
+    /// With the communicator's context here, it names the collective.
+    pub(crate) tag: i32,
+    pub(crate) context: u32,
     next: usize,
 }
 
 impl Run {
+    pub(crate) fn rank(&self) -> u32 {
+        self.plan.rank
+    }
+
+    #[inline(always)]
+    fn reserve_scratch(&mut self) -> Result<(), Error> {
+        let len = self.plan.scratch;
+        // SAFETY: the run owns the scratch, and lives until all of its steps have completed.
+        self.regions[SCRATCH as usize] = unsafe { Region::plain_at(self.scratch.reserve(len)?, len) };
+        Ok(())
+    }
+
     #[inline(always)]
     fn region(&self, place: Place) -> Region {
         self.regions[place.buffer as usize].slice(place.offset, place.len)
@@ -62,7 +76,7 @@ impl Executor {
         run
     }
 
-    fn recycle(&mut self, mut run: Box<Run>) {
+    pub(crate) fn recycle(&mut self, mut run: Box<Run>) {
         if self.spare.len() < KEPT_RUNS {
             run.regions.clear();
             run.routes.clear();
@@ -93,7 +107,7 @@ impl Core {
     pub(crate) fn launch(&mut self, comm: &Comm, call: &Collective, cookie: u64) -> Result<RequestId, Error> {
         let mut run = self.executor.new_run(comm.rank(), comm.size());
         run.bind(call)?;
-        run.tag = comm.next_collective_tag();
+        (run.context, run.tag) = (comm.context, comm.next_collective_tag());
         run.routes.extend(run.plan.steps.iter().map(|step| match *step {
             Step::Send { to, .. } => Route { context: comm.route(to).context + 1, ..comm.route(to) },
             Step::Receive { from, .. } | Step::Fold { from, .. } => {
@@ -101,6 +115,14 @@ impl Core {
             }
             _ => Route::default(),
         }));
+        if let Collective::Allreduce { send, receive, op } = *call
+            && receive.is_on_gpu
+            && let Some(part) = self.gpu_allreduce(comm, send, receive, op)
+        {
+            let id = self.open_collective(cookie)?;
+            self.start_gpu_allreduce(part, id, run);
+            return Ok(id);
+        }
         self.begin(run, cookie)
     }
 
@@ -112,17 +134,31 @@ impl Core {
     ) -> Result<RequestId, Error> {
         let mut run = self.executor.new_run(0, 1);
         run.bind_local(from, into, op)?;
+        // No collective has a negative tag.
+        run.tag = -1;
         self.begin(run, 0)
     }
 
     fn begin(&mut self, mut run: Box<Run>, cookie: u64) -> Result<RequestId, Error> {
-        let len = run.plan.scratch;
-        // SAFETY: the run owns the scratch, and lives until all of its steps have completed.
-        run.regions[SCRATCH as usize] = unsafe { Region::plain_at(run.scratch.reserve(len)?, len) };
-        let (id, request) = self.requests.open(Phase::Running, Owner::Front, cookie)?;
-        request.status = Status::default();
+        run.reserve_scratch()?;
+        let id = self.open_collective(cookie)?;
         self.resume(id, run);
         Ok(id)
+    }
+
+    #[inline(always)]
+    fn open_collective(&mut self, cookie: u64) -> Result<RequestId, Error> {
+        let (id, request) = self.requests.open(Phase::Running, Owner::Front, cookie)?;
+        request.status = Status::default();
+        Ok(id)
+    }
+
+    /// Starts a plan that was held back while the GPUs were tried.
+    pub(crate) fn start_plan(&mut self, id: RequestId, mut run: Box<Run>) {
+        if let Err(error) = run.reserve_scratch() {
+            self.requests[id].note(error);
+        }
+        self.resume(id, run);
     }
 
     /// Takes steps until the plan must wait or is over.

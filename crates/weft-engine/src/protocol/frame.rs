@@ -13,7 +13,7 @@ pub mod kind {
     pub const LONG: u32 = 1;
     /// The next bytes of the latest `LONG`.
     pub const MORE: u32 = 2;
-    /// An envelope. The payload is the length, the send and the lent address.
+    /// An envelope. The payload is the length, the send and the lent address, then any `Source` on a GPU.
     pub const OFFER: u32 = 3;
     /// (send, receive). The payload is the number of bytes wanted.
     pub const ACCEPT: u32 = 4;
@@ -27,6 +27,8 @@ pub mod kind {
     pub const RECALL: u32 = 8;
     /// (send): its offer was withdrawn.
     pub const RECALLED: u32 = 9;
+    /// About GPU buffers, with a verb as the context.
+    pub const DEVICE: u32 = 16;
     /// (action, runs), with a window as the context: a one-sided access.
     pub const ACCESS: u32 = 32;
     /// (refused): the answer to the oldest `ACCESS` that asked for one.

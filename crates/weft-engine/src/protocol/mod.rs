@@ -16,7 +16,7 @@ mod rendezvous;
 mod send;
 
 pub(crate) use frame::{decode, encode, header, is_access, kind, split};
-pub(crate) use peer::Peers;
+pub(crate) use peer::{Peers, cost};
 pub(crate) use receive::Arrival;
 pub use receive::Message;
 pub use send::Mode;

@@ -8,6 +8,7 @@ use super::peer::{CREDIT_BATCH, Inflow, cost};
 use crate::buffer::Region;
 use crate::collective::Fold;
 use crate::comm::Route;
+use crate::device::Source;
 use crate::matching::{ANY_TAG, Entry};
 use crate::request::{Owner, Phase, Request, Transfer};
 use crate::{Buffer, Comm, Core, Error, PeerId, RequestId, Status};
@@ -25,6 +26,7 @@ pub(super) enum Body {
     Offer {
         send: u32,
         lent: u64,
+        source: Option<Box<Source>>,
     },
 }
 
@@ -245,8 +247,9 @@ impl Core {
                 );
             }
             kind::OFFER => {
-                let [len, send, lent] = frame::decode(payload);
-                let body = Body::Offer { send: send as u32, lent };
+                let numbers @ [len, send, lent] = frame::decode(payload);
+                let source = Source::parse(&payload[size_of_val(&numbers)..]);
+                let body = Body::Offer { send: send as u32, lent, source };
                 self.on_envelope(context, Arrival { peer, status: status(len), body });
             }
             kind::MORE => self.on_more(peer, payload),
@@ -255,6 +258,7 @@ impl Core {
             kind::RELEASE => self.on_release(peer, send),
             kind::CREDIT => self.peers[peer].credit += first as usize,
             kind::RECALL => self.on_recall(peer, context, second as i32, first),
+            kind::DEVICE => self.on_device_frame(peer, [word, first, second], payload),
             kind::ACCESS => self.on_access(peer, [word, first, second], payload),
             kind::REPLY => self.on_reply(peer, first != 0, payload),
             kind::RECALLED => self.complete_cancelled(send),
@@ -278,7 +282,12 @@ impl Core {
         match self.take_posted(peer, context, arrival.status.tag) {
             Some(id) => self.begin_filling(id, arrival),
             None if is_eager => self.peers[peer].inflow = Inflow::Arrival(self.park(context, arrival)),
-            None => drop(self.park(context, arrival)),
+            None => {
+                let id = self.park(context, arrival);
+                if let Body::Offer { send, source: Some(_), .. } = self.arrivals[id as usize].body {
+                    self.parked_from_gpu(peer, send, id);
+                }
+            }
         }
     }
 
@@ -314,7 +323,7 @@ impl Core {
         match (self.peers[peer].lost.clone(), body) {
             (Some(error), _) => self.fail(id, error),
             (None, Body::Data(_)) => self.peers[peer].inflow = Inflow::Request(id),
-            (None, Body::Offer { send, lent }) => self.accept(peer, id, send, lent),
+            (None, Body::Offer { send, lent, source }) => self.accept(id, send, lent, source),
         }
     }
 
@@ -345,7 +354,7 @@ impl Core {
 
     /// Notes that an eager message no longer takes up room here.
     #[inline(always)]
-    fn repay(&mut self, peer: PeerId, bytes: usize) {
+    pub(super) fn repay(&mut self, peer: PeerId, bytes: usize) {
         let state = &mut self.peers[peer];
         state.owed += cost(bytes);
         if state.owed >= CREDIT_BATCH {

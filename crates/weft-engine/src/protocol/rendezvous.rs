@@ -6,6 +6,7 @@ use super::ANY_PEER;
 use super::frame::{encode, header, kind};
 use super::peer::Outgoing;
 use super::receive::Body;
+use crate::device::Source;
 use crate::request::{Phase, Transfer};
 use crate::{Core, PeerId, RequestId, Status};
 
@@ -14,9 +15,19 @@ const FETCH: usize = 256 << 10;
 
 impl Core {
     /// Answers the offer that a receive has matched.
-    pub(super) fn accept(&mut self, peer: PeerId, id: RequestId, send: u32, lent: u64) {
+    pub(super) fn accept(&mut self, id: RequestId, send: u32, lent: u64, source: Option<Box<Source>>) {
         let request = &mut self.requests[id];
         (request.transfer.partner, request.transfer.lent) = (send, lent);
+        let may_be_on_gpu = source.is_some() || request.region.plain().is_none();
+        if !(may_be_on_gpu && self.accept_on_gpu(id, source)) {
+            self.accept_chunks(id);
+        }
+    }
+
+    /// Asks for a matched offer's data on the link.
+    pub(crate) fn accept_chunks(&mut self, id: RequestId) {
+        let request = &self.requests[id];
+        let (peer, Transfer { partner: send, lent, .. }) = (request.route.peer, request.transfer);
         if lent != 0 && request.region.plain().is_some() {
             self.borrowers.push(id);
         }
@@ -58,6 +69,24 @@ impl Core {
         if request.transfer.lent == 0 { self.complete(id) } else { request.phase = Phase::Lent }
     }
 
+    /// Ends a peer's send, whose buffer is no longer needed.
+    pub(crate) fn release(&mut self, peer: PeerId, send: u32) {
+        self.send_control(peer, header(kind::RELEASE, 0, send, 0), &[]);
+    }
+
+    /// Turns the offer of `send` into the eager message `data`, if it is still parked as `arrival`.
+    pub(crate) fn fill_offer(&mut self, peer: PeerId, send: u32, arrival: Option<u32>, data: &[u8]) {
+        let parked =
+            arrival.and_then(|id| self.arrivals.get_mut(id as usize)).filter(|parked| parked.peer == peer);
+        match parked.map(|parked| &mut parked.body) {
+            Some(body) if matches!(*body, Body::Offer { send: offered, .. } if offered == send) => {
+                *body = Body::Data(data.to_vec());
+                self.release(peer, send);
+            }
+            _ => self.repay(peer, data.len()),
+        }
+    }
+
     pub(super) fn on_release(&mut self, peer: PeerId, id: RequestId) {
         if self.requests[id].phase == Phase::Streaming {
             let streams = &mut self.peers[peer].streams;
@@ -85,7 +114,7 @@ impl Core {
             return;
         }
         if lent != 0 {
-            self.send_control(request.route.peer, header(kind::RELEASE, 0, partner, 0), &[]);
+            self.release(request.route.peer, partner);
             self.stop_borrowing(id);
         }
         self.complete(id);

@@ -7,7 +7,7 @@ use super::peer::{Outgoing, cost};
 use super::{BURST, EAGER};
 use crate::buffer::{Region, bytes_at};
 use crate::comm::Route;
-use crate::request::{Owner, Phase, Transfer};
+use crate::request::{Owner, Phase, Request, Transfer};
 use crate::{Buffer, Comm, Core, Error, PeerId, RequestId, Status};
 
 /// When a send may complete.
@@ -36,6 +36,12 @@ impl Envelope {
     #[inline(always)]
     fn header(&self, kind: u32) -> Header {
         header(kind, self.route.context, self.source, self.tag as u32)
+    }
+}
+
+impl Request {
+    fn envelope(&self) -> Envelope {
+        Envelope { route: self.route, source: self.status.source, tag: self.status.tag }
     }
 }
 
@@ -193,18 +199,20 @@ impl Core {
     /// Sends the next frame of the send at the head of a backlog. Returns the data bytes sent, or
     /// `None` if there was no room.
     fn send_envelope_or_more(&mut self, peer: PeerId, id: RequestId) -> Option<usize> {
+        let request = &self.requests[id];
+        if request.phase == Phase::Queued
+            && request.region.plain().is_none()
+            && let Some(source) = self.gpu_source(id)
+        {
+            return self.offer(peer, id, bytemuck::bytes_of(&source)).inspect(|_| self.offered_from_gpu(id));
+        }
         let (state, request) = (&mut self.peers[peer], &mut self.requests[id]);
-        let Transfer { end: len, lent, synchronous, .. } = request.transfer;
-        let envelope =
-            Envelope { route: request.route, source: request.status.source, tag: request.status.tag };
+        let Transfer { end: len, synchronous, .. } = request.transfer;
+        let envelope = request.envelope();
         let sent = if request.phase == Phase::Flowing {
             self.send_piece(peer, id, header(kind::MORE, 0, 0, 0))?
         } else if synchronous || len > EAGER || state.credit < cost(len) {
-            let offer = frame::encode([len as u64, id.to_bits().into(), lent]);
-            self.link.send(peer, envelope.header(kind::OFFER), offer.as_flattened()).then_some(())?;
-            request.phase = Phase::Offered;
-            state.backlog.pop_front();
-            return Some(0);
+            return self.offer(peer, id, &[]);
         } else if len <= FRAME || len <= self.link.frame_size(peer, len) {
             let sent = self.send_piece(peer, id, envelope.header(kind::WHOLE))?;
             self.peers[peer].credit -= cost(len);
@@ -221,6 +229,19 @@ impl Core {
             self.complete(id);
         }
         Some(sent)
+    }
+
+    /// Offers the send at the head of a backlog, with the source that a GPU buffer has.
+    fn offer(&mut self, peer: PeerId, id: RequestId, source: &[u8]) -> Option<usize> {
+        let request = &mut self.requests[id];
+        let numbers =
+            frame::encode([request.transfer.end as u64, id.to_bits().into(), request.transfer.lent]);
+        let (numbers, header) = (numbers.as_flattened(), request.envelope().header(kind::OFFER));
+        let payload = if source.is_empty() { numbers } else { &[numbers, source].concat() };
+        self.link.send(peer, header, payload).then_some(())?;
+        request.phase = Phase::Offered;
+        self.peers[peer].backlog.pop_front();
+        Some(0)
     }
 
     /// Sends the next piece of a send's data, all of it for a `WHOLE`. Returns its length, or `None` if

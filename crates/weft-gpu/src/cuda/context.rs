@@ -133,8 +133,8 @@ impl Context for CudaContext {
     }
 
     fn import(&self, handle: &Handle) -> Result<u64, Error> {
-        // SAFETY: the driver checks the handle, and picks addresses that are not in use.
         self.enter(|api| {
+            // SAFETY: the driver checks the handle, and picks addresses that are not in use.
             fetch(|out| unsafe { api.cuIpcOpenMemHandle_v2(out, IpcHandle(*handle), IPC_LAZY_PEER_ACCESS) })
         })
     }

@@ -1,0 +1,165 @@
+//! GPU buffers.
+//!
+//! A region reads and writes GPU memory through the host, which alone makes every operation work on it.
+//! The protocols here are the short cuts between ranks of one node: [`transfer`] for messages, and
+//! [`allreduce`].
+
+mod allreduce;
+mod note;
+mod transfer;
+
+use std::collections::VecDeque;
+use std::sync::{Once, OnceLock};
+use std::time::{Duration, Instant};
+
+use weft_data::Layout;
+use weft_gpu::{Gpus, IDLE_LIMIT, Import, Ticket};
+
+pub(crate) use note::Source;
+
+use crate::{Core, Error, PeerId, RequestId};
+
+/// Nothing wakes a thread when a kernel ends, so it sleeps no longer than this while one runs.
+const KERNEL_NAP: Duration = Duration::from_micros(50);
+
+/// Addresses mean the same to every engine of a process, so they share the driver. Unset if there is none.
+static GPUS: OnceLock<Gpus> = OnceLock::new();
+
+/// Whether a CUDA driver is present. This loads it, and does not initialise it.
+pub fn gpu_support() -> bool {
+    static SEARCH: Once = Once::new();
+    SEARCH.call_once(|| Gpus::load().into_iter().for_each(use_gpus));
+    GPUS.get().is_some()
+}
+
+/// Makes this process find its GPU memory through `gpus`, unless it has a driver already.
+pub fn use_gpus(gpus: Gpus) {
+    GPUS.get_or_init(|| gpus);
+}
+
+/// Whether a buffer is GPU memory. With no driver this is one predictable branch.
+#[inline(always)]
+pub(crate) fn holds(base: *const u8, count: usize, layout: &Layout) -> bool {
+    #[cold]
+    fn ask(gpus: &Gpus, base: *const u8, count: usize, layout: &Layout) -> bool {
+        count != 0 && layout.size() != 0 && gpus.holds(base, layout)
+    }
+    GPUS.get().is_some_and(|gpus| ask(gpus, base, count, layout))
+}
+
+/// # Safety
+/// [`holds`] was true of the buffer, and the contract of `Buffer::new` holds for it.
+pub(crate) unsafe fn region(base: *mut u8, count: usize, layout: &Layout) -> Result<weft_gpu::Region, Error> {
+    // SAFETY: the caller's contract.
+    let found = GPUS.get().map(|gpus| unsafe { gpus.region(base, count, layout) }).transpose()?;
+    found.flatten().ok_or_else(|| Error::Device("a buffer was freed while it was in use".into()))
+}
+
+/// Unmaps peers' buffers that will have been idle for too long by `time`. Returns whether any remain.
+fn expire(time: Instant) -> bool {
+    GPUS.get().is_some_and(|gpus| gpus.expire(time))
+}
+
+/// Unmaps every peer's buffer that is not in use.
+pub(crate) fn unmap_idle() {
+    expire(Instant::now() + IDLE_LIMIT);
+}
+
+/// Parks the helper thread, but only for a while if peers' buffers are still to be unmapped.
+pub(crate) fn park_and_expire() {
+    if expire(Instant::now()) { std::thread::park_timeout(IDLE_LIMIT / 2) } else { std::thread::park() }
+}
+
+impl From<weft_gpu::Error> for Error {
+    fn from(error: weft_gpu::Error) -> Self {
+        Self::Device(error.to_string().into())
+    }
+}
+
+/// What follows a kernel.
+#[derive(Clone, Copy)]
+enum Then {
+    Transfer(RequestId, transfer::Kernel),
+    Allreduce(allreduce::Key, allreduce::Kernel),
+}
+
+struct Running {
+    ticket: Result<Ticket, weft_gpu::Error>,
+    _mappings: Vec<Import>,
+    then: Then,
+}
+
+/// A rank's work on GPUs.
+pub(crate) struct Devices {
+    me: PeerId,
+    /// Whether [`Core::advance_devices`] has anything to look at.
+    pub busy: bool,
+    /// In the order of their launch.
+    kernels: VecDeque<Running>,
+    transfers: transfer::Transfers,
+    allreduces: allreduce::Allreduces,
+    next_expiry: Instant,
+}
+
+impl Devices {
+    pub fn new(me: PeerId) -> Self {
+        let (kernels, transfers, allreduces) = Default::default();
+        Self { me, busy: false, kernels, transfers, allreduces, next_expiry: Instant::now() }
+    }
+
+    pub fn longest_sleep(&self) -> Duration {
+        if self.busy { KERNEL_NAP } else { Duration::MAX }
+    }
+}
+
+impl Core {
+    /// A launch that failed is reported like a kernel that did, so each protocol has one way to end.
+    fn watch(&mut self, ticket: Result<Ticket, weft_gpu::Error>, mappings: Vec<Import>, then: Then) {
+        if !mappings.is_empty() {
+            // It is the helper that lets mappings expire while the program is away.
+            self.call_helper();
+        }
+        self.devices.kernels.push_back(Running { ticket, _mappings: mappings, then });
+        self.devices.busy = true;
+        self.stir();
+    }
+
+    /// Acts on kernels that have ended and on timers. Returns whether there were any.
+    #[inline(never)]
+    pub(crate) fn advance_devices(&mut self) -> bool {
+        let mut moved = self.send_overdue();
+        while let Some(Running { ticket, then, .. }) = self.devices.kernels.front() {
+            let result = match ticket.as_ref().map_err(Clone::clone).and_then(Ticket::is_done) {
+                Ok(false) => break,
+                ended => ended.map(drop).map_err(Error::from),
+            };
+            let then = *then;
+            self.devices.kernels.pop_front();
+            match then {
+                Then::Transfer(id, kernel) => self.after_transfer_kernel(id, kernel, result),
+                Then::Allreduce(key, kernel) => self.after_allreduce_kernel(key, kernel, result),
+            }
+            moved = true;
+        }
+        self.devices.busy = !self.devices.kernels.is_empty() || self.devices.transfers.has_timers();
+        moved
+    }
+
+    /// The slow chores. Returns whether a peer was answered.
+    pub(crate) fn service_devices(&mut self) -> bool {
+        if GPUS.get().is_some() && Instant::now() >= self.devices.next_expiry {
+            self.devices.next_expiry = Instant::now() + IDLE_LIMIT / 4;
+            expire(Instant::now());
+        }
+        self.decline_allreduces()
+    }
+
+    /// Ends all that involves a lost peer, once no kernel can touch the buffers that are given back.
+    pub(crate) fn lose_on_devices(&mut self, peer: PeerId) {
+        while !self.devices.kernels.is_empty() {
+            self.advance_devices();
+        }
+        self.forget_transfers(peer);
+        self.abandon_allreduces();
+    }
+}
