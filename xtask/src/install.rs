@@ -1,8 +1,8 @@
 //! `cargo xtask install`: builds Weft and lays out a tree that works wherever it is moved.
 
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use pico_args::Arguments;
@@ -52,7 +52,7 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
         .and_then(|()| tempfile::Builder::new().prefix(".weft-").tempdir_in(prefix))
         .with_context(|| format!("cannot write to {}", prefix.display()))?;
     let (name, folder) = profile.names();
-    run(cargo("build")?.args(["--profile", name, "--package", "weft-cli"]))?;
+    run(cargo("build")?.args(["--profile", name, "--package", "weft-cli", "--package", "libweft"]))?;
     let hook = ["--profile", "audit", "--package", "weft-audit", "--crate-type", "cdylib"];
     run(cargo("rustc")?.args(hook).args(["--", "-Clink-args=-nostdlib -Wl,-z,defs"]))?;
 
@@ -62,6 +62,9 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
         symlink("weft", tree.join("bin").join(command))?;
     }
     copy(&target()?.join("audit/libweft_audit.so"), &tree.join("lib/weft"))?;
+    copy(&built.join("libweft.so"), &tree.join("lib"))?;
+    let cc = env::var("CC").unwrap_or_else(|_| "cc".to_owned());
+    weft_mpi_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
     merge(tree, prefix)
 }
 

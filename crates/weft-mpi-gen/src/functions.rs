@@ -112,6 +112,7 @@ impl Function {
 
     fn form(&self, name: String, variant: &'static str, extra: &[&'static str]) -> Function {
         let mut form = Function { name, ..self.clone() };
+        form.hot &= extra.is_empty();
         form.parameters.extend(extra.iter().copied().map(Parameter::parse));
         if let Some(target) = &mut form.target {
             target.form = Some((variant, extra.len()));

@@ -14,7 +14,7 @@ mod rust_entries;
 pub use facade::stage;
 pub use header::header;
 pub use rust_constants::rust_constants;
-pub use rust_entries::rust_entries;
+pub use rust_entries::{names, rust_entries};
 
 /// A binary interface to MPI. The order is that of the columns in the table of constants.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,6 +4,8 @@
 //! implementation. Each ABI and twin gets an `extern "C"` function that widens its arguments to words
 //! and calls that body.
 
+use std::collections::BTreeSet;
+
 use crate::functions::{Function, Parameter, Shape, Target, functions};
 use crate::kinds::Kind;
 use crate::{Abi, join};
@@ -11,13 +13,13 @@ use crate::{Abi, join};
 /// Rust source: the bodies, and for each ABI the entry points and the exported table of them.
 pub fn rust_entries() -> String {
     let functions = functions();
-    let mut names = Names::default();
-    let mut text: String = functions.iter().map(|function| body(function, &mut names)).collect();
+    let names = names();
+    let mut text: String = functions.iter().map(|function| body(function, &names)).collect();
     for abi in Abi::ALL {
         let (mut entries, mut table) = (String::new(), Vec::new());
         for function in &functions {
             for (name, large) in function.exports() {
-                entries += &entry(function, &name, names.number(&name), abi, large);
+                entries += &entry(function, &name, number(&names, &name), abi, large);
                 table.push(format!("Entry({name} as *const ())"));
             }
         }
@@ -29,20 +31,22 @@ pub fn rust_entries() -> String {
              {{ unsafe {{ bind(Abi::{abi:?}, handles) }} }}\n}}\n"
         );
     }
-    text + &format!("pub const NAMES: &str = {:?};\n", names.0.join(" "))
+    text
 }
 
-/// The names of functions and parameters. Arguments carry a number, which only an error looks up.
-#[derive(Default)]
-struct Names(Vec<String>);
-
-impl Names {
-    fn number(&mut self, name: &str) -> usize {
-        self.0.iter().position(|known| known == name).unwrap_or_else(|| {
-            self.0.push(name.to_owned());
-            self.0.len() - 1
-        })
+/// The names of functions and parameters, sorted. Calls and arguments carry a position in this list,
+/// which only an error looks up.
+pub fn names() -> Vec<String> {
+    let mut names = BTreeSet::new();
+    for function in functions() {
+        names.extend(function.exports().map(|(name, _)| name));
+        names.extend(function.parameters.iter().map(|parameter| parameter.name.to_owned()));
     }
+    names.into_iter().collect()
+}
+
+fn number(names: &[String], name: &str) -> usize {
+    names.partition_point(|known| known.as_str() < name)
 }
 
 /// The parameters that arrive in registers or on the stack, numbered.
@@ -50,7 +54,7 @@ fn words(function: &Function) -> impl Iterator<Item = (usize, &Parameter)> {
     function.parameters.iter().filter(|parameter| parameter.kind != Kind::Varargs).enumerate()
 }
 
-fn body(function: &Function, names: &mut Names) -> String {
+fn body(function: &Function, names: &[String]) -> String {
     let work = match &function.target {
         Some(target) => invocation(function, target, names),
         None => "Err(unbuilt())".to_owned(),
@@ -73,19 +77,19 @@ fn body(function: &Function, names: &mut Names) -> String {
     )
 }
 
-fn invocation(function: &Function, target: &Target, names: &mut Names) -> String {
+fn invocation(function: &Function, target: &Target, names: &[String]) -> String {
     let mut arguments: Vec<_> = words(function)
         .filter(|_| target.takes_arguments)
         .map(|(i, parameter)| {
-            let (element, name) = (parameter.kind.rust_type(), names.number(parameter.name));
+            let (element, name) = (parameter.kind.rust_type(), number(names, parameter.name));
             let native = match parameter.shape {
                 Shape::Value => element,
                 Shape::Out => format!("Out<{element}>"),
                 Shape::Array { .. } => format!("Array<{element}>"),
             };
             let wide = [false, true].map(|large| parameter.kind.is_wide(large));
-            let open = if parameter.opens { "(" } else { "" };
-            let close = if parameter.closes { ").into()" } else { "" };
+            let open = if parameter.opens { "Together::together((" } else { "" };
+            let close = if parameter.closes { "))" } else { "" };
             format!("{open}<{native}>::decode(call.parameter({name}, {wide:?}), a{i})?{close}")
         })
         .collect();

@@ -1,0 +1,4 @@
+//! `libweft.so`. All fronts live in this one library, so that a process that uses several has one
+//! engine. It exports only names that start with `weft_`; programs reach it through the facades.
+
+use weft_mpi as _;

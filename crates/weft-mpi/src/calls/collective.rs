@@ -1,0 +1,104 @@
+//! The collectives that only move data. Each function serves the plain, `v` and `w` variants.
+
+use weft_engine::{Blocks, Buffer, Collective};
+
+use super::form::{Form, Launch};
+use super::prelude::*;
+
+/// The arguments that describe a block for each rank.
+pub trait Blocked: Copy {
+    fn address(self) -> Address;
+    fn check(self, launch: &mut Launch) -> Result<Checked>;
+}
+
+pub enum Checked {
+    Even(Buffer<'static>),
+    Each(Vec<Buffer<'static>>),
+}
+
+impl Checked {
+    #[inline(always)]
+    fn blocks(&self) -> Blocks<'_> {
+        match self {
+            Checked::Even(first) => Blocks::Even(*first),
+            Checked::Each(blocks) => Blocks::Each(blocks),
+        }
+    }
+}
+
+impl Blocked for Data {
+    fn address(self) -> Address {
+        self.address
+    }
+
+    #[inline(always)]
+    fn check(self, launch: &mut Launch) -> Result<Checked> {
+        self.block(launch.comm.size()).map(|first| Checked::Even(launch.keep(first)))
+    }
+}
+
+impl Blocked for Varying {
+    fn address(self) -> Address {
+        self.address
+    }
+
+    fn check(self, launch: &mut Launch) -> Result<Checked> {
+        self.blocks(launch.comm.size(), |block| launch.keep(block)).map(Checked::Each)
+    }
+}
+
+/// This rank's own block, which may be in place if the rank also has all the blocks.
+#[inline(always)]
+fn own(launch: &mut Launch, data: Data, has_all: bool) -> Result<Option<Buffer<'static>>> {
+    if has_all && data.address.is_in_place() { Ok(None) } else { launch.buffer(data).map(Some) }
+}
+
+pub fn barrier(comm: Handle<Comm>, form: Form) -> Result {
+    form.on(comm)?.run((), |()| Collective::Barrier)
+}
+
+pub fn bcast(data: Data, root: Int, comm: Handle<Comm>, form: Form) -> Result {
+    let mut launch = form.on(comm)?;
+    let ((root, _), data) = (launch.root(root)?, launch.buffer(data)?);
+    launch.run((), move |()| Collective::Broadcast { data, root })
+}
+
+pub fn gather(send: Data, receive: impl Blocked, root: Int, comm: Handle<Comm>, form: Form) -> Result {
+    let mut launch = form.on(comm)?;
+    let (root, is_root) = launch.root(root)?;
+    let (send, receive) =
+        (own(&mut launch, send, is_root)?, is_root.then(|| receive.check(&mut launch)).transpose()?);
+    launch.run(receive, move |receive| Collective::Gather {
+        send,
+        receive: receive.as_ref().map(Checked::blocks),
+        root,
+    })
+}
+
+pub fn scatter(send: impl Blocked, receive: Data, root: Int, comm: Handle<Comm>, form: Form) -> Result {
+    let mut launch = form.on(comm)?;
+    let (root, is_root) = launch.root(root)?;
+    let (send, receive) =
+        (is_root.then(|| send.check(&mut launch)).transpose()?, own(&mut launch, receive, is_root)?);
+    launch.run(send, move |send| Collective::Scatter {
+        send: send.as_ref().map(Checked::blocks),
+        receive,
+        root,
+    })
+}
+
+pub fn allgather(send: Data, receive: impl Blocked, comm: Handle<Comm>, form: Form) -> Result {
+    let mut launch = form.on(comm)?;
+    let (send, receive) = (own(&mut launch, send, true)?, receive.check(&mut launch)?);
+    launch.run(receive, move |receive| Collective::Allgather { send, receive: receive.blocks() })
+}
+
+pub fn alltoall<B: Blocked>(send: B, receive: B, comm: Handle<Comm>, form: Form) -> Result {
+    let mut launch = form.on(comm)?;
+    let send = (!send.address().is_in_place()).then(|| send.check(&mut launch)).transpose()?;
+    let receive = receive.check(&mut launch)?;
+    launch.run((send, receive), |(send, receive)| Collective::Alltoall {
+        send: send.as_ref().map(Checked::blocks),
+        receive: receive.blocks(),
+    })
+}

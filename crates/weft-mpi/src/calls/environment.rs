@@ -1,0 +1,117 @@
+//! Versions, clocks, addresses and memory (chapter 9).
+
+use std::alloc::{self, Layout};
+use std::collections::BTreeMap;
+use std::ptr;
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use rustix::time::{ClockId, clock_getres};
+
+use super::prelude::*;
+
+/// `MPIX_GPU_SUPPORT_CUDA`.
+const CUDA: isize = 0;
+const CACHE_LINE: usize = 64;
+
+/// What `MPI_Alloc_mem` has handed out.
+static ALLOCATIONS: Mutex<BTreeMap<usize, Layout>> = Mutex::new(BTreeMap::new());
+
+pub fn get_version(version: Out<Int>, subversion: Out<Int>) -> Result {
+    version.set(version.abi().version());
+    subversion.give(version.abi().subversion())
+}
+
+pub fn abi_get_version(major: Out<Int>, minor: Out<Int>) -> Result {
+    major.set(major.abi().abi_version());
+    minor.give(major.abi().abi_subversion())
+}
+
+pub fn abi_get_info(info: Slot<Info>) -> Result {
+    let sizes = ["mpi_aint_size", "mpi_count_size", "mpi_offset_size"];
+    info.create(sizes.into_iter().fold(Info::default(), |info, key| info.with(key, size_of::<i64>())))
+}
+
+pub fn get_library_version(version: TextOut, length: Out<Int>) -> Result {
+    let room = length.abi().max_library_version_string() as usize;
+    length.give(version.write(concat!("Weft ", env!("CARGO_PKG_VERSION")), room)?)
+}
+
+pub fn get_processor_name(name: TextOut, length: Out<Int>) -> Result {
+    let room = length.abi().max_processor_name() as usize;
+    length.give(name.write(rustix::system::uname().nodename().to_bytes(), room)?)
+}
+
+/// Weft places no rank by hardware resource, so it names none.
+pub fn get_hw_resource_info(info: Slot<Info>) -> Result {
+    info.create(Info::default())
+}
+
+/// Seconds since the first call, which keeps a double's digits for the fraction.
+pub fn wtime() -> f64 {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    ORIGIN.elapsed().as_secs_f64()
+}
+
+pub fn wtick() -> f64 {
+    let tick = clock_getres(ClockId::Monotonic);
+    tick.tv_sec as f64 + tick.tv_nsec as f64 * 1e-9
+}
+
+/// It exists for profilers to replace.
+pub fn pcontrol() -> Result {
+    Ok(())
+}
+
+pub fn get_address(location: Address, address: Out<Int>) -> Result {
+    address.give(location.value)
+}
+
+pub fn aint_add(base: Int, displacement: Int) -> isize {
+    base.value.wrapping_add(displacement.value)
+}
+
+pub fn aint_diff(first: Int, second: Int) -> isize {
+    first.value.wrapping_sub(second.value)
+}
+
+pub fn alloc_mem(size: Int, info: Handle<Info>, base: Out<Address>) -> Result {
+    let asked = info.optional()?.and_then(|info| info.get("mpi_minimum_memory_alignment"));
+    let alignment = match asked.map(|text| String::from_utf8_lossy(&text).trim().parse::<usize>()) {
+        None => CACHE_LINE,
+        Some(Ok(alignment)) if alignment.is_power_of_two() => alignment.max(CACHE_LINE),
+        Some(_) => fail!(InfoValue, "mpi_minimum_memory_alignment is not a power of two"),
+    };
+    let layout = Layout::from_size_align(size.unsigned(Class::Size)?.max(1), alignment);
+    // SAFETY: the size is not zero.
+    match layout.map(|layout| (unsafe { alloc::alloc(layout) }.expose_provenance(), layout)) {
+        Ok((address, layout)) if address != 0 => {
+            ALLOCATIONS.lock().insert(address, layout);
+            base.give(address)
+        }
+        _ => Err(size.refuse(Class::NoMem, "which is more than can be allocated")),
+    }
+}
+
+pub fn free_mem(base: Address) -> Result {
+    match ALLOCATIONS.lock().remove(&base.value) {
+        // SAFETY: it was allocated with this layout, and is freed once.
+        Some(layout) => unsafe { alloc::dealloc(ptr::with_exposed_provenance_mut(base.value), layout) },
+        None if base.value == 0 => {}
+        None => return Err(base.parameter.is(Class::Base, "not from MPI_Alloc_mem, or already freed")),
+    }
+    Ok(())
+}
+
+pub fn query_cuda_support() -> bool {
+    weft_engine::gpu_support()
+}
+
+pub fn other_gpu_support() -> bool {
+    false
+}
+
+pub fn gpu_query_support(vendor: Int, supported: Out<bool>) -> Result {
+    supported.give(vendor.value == CUDA && query_cuda_support())
+}

@@ -1,0 +1,107 @@
+//! Starting, cancelling and freeing requests, and generalised requests.
+
+use std::mem;
+use std::sync::atomic::Ordering::{AcqRel, Release};
+
+use super::prelude::*;
+
+pub fn start(slot: Slot<Request>) -> Result {
+    let handle = slot.get()?;
+    let entry = handle.id().and_then(Entry::<Request>::find);
+    match entry.map(|entry| &**entry) {
+        Some(Request::Persistent(persistent)) if !persistent.is_active() => persistent.start(),
+        Some(Request::Persistent(_)) => Err(handle.parameter.is(Class::Request, "already active")),
+        _ => {
+            handle.pending(&runtime::engine()?.lock())?;
+            Err(handle.parameter.is(Class::Request, "not a persistent request"))
+        }
+    }
+}
+
+pub fn startall(count: Int, requests: Array<Handle<Request>>) -> Result {
+    requests.items(count.count()?)?.iter().try_for_each(start)
+}
+
+pub fn cancel(slot: Slot<Request>) -> Result {
+    let (engine, handle) = (runtime::engine()?, slot.get()?);
+    let pending = handle.pending(&engine.lock())?;
+    let operation = match pending {
+        Pending::Null => return Err(handle.invalid()),
+        Pending::Plain(operation) => operation,
+        Pending::Object(request) => match &**request {
+            Request::Persistent(persistent) => persistent.current(),
+            Request::General(general) => return general.cancel(),
+            // Cancelling one half could not be told from cancelling both, so neither is cancelled.
+            Request::Exchange { .. } => return Ok(()),
+        },
+    };
+    operation.request().inspect(|&request| engine.lock().cancel(request));
+    Ok(())
+}
+
+pub fn request_free(slot: Slot<Request>) -> Result {
+    let (engine, handle) = (runtime::engine()?, slot.get()?);
+    let detach =
+        |operation: Operation| operation.request().map(|request| engine.lock().detach(request, None));
+    let pending = handle.pending(&engine.lock())?;
+    let request = match pending {
+        Pending::Null => return Err(handle.invalid()),
+        Pending::Object(request) => request,
+        Pending::Plain(operation) => {
+            detach(operation);
+            return slot.give(Request::null());
+        }
+    };
+    match &**request {
+        Request::Persistent(persistent) => {
+            detach(persistent.current());
+        }
+        Request::Exchange { send, receive, copy } => {
+            let copy = mem::replace(&mut *copy.lock(), Packed::EMPTY);
+            engine.lock().detach(*send, Some(Box::new(copy)));
+            detach(*receive);
+        }
+        Request::General(general) => {
+            slot.set(Request::null());
+            return half_free(&request.hold(), general);
+        }
+    }
+    slot.release(request.id())
+}
+
+fn half_free(request: &Entry<Request>, general: &General) -> Result {
+    if !general.half_freed.swap(true, AcqRel) {
+        return Ok(());
+    }
+    Entry::<Request>::release(request.id());
+    general.free()
+}
+
+pub fn grequest_start(
+    query: Callback,
+    free: Callback,
+    cancel: Callback,
+    state: Address,
+    request: Slot<Request>,
+) -> Result {
+    let (complete, half_freed) = Default::default();
+    request.create(Request::General(General {
+        query,
+        free,
+        cancel,
+        state: state.value,
+        complete,
+        half_freed,
+    }))
+}
+
+pub fn grequest_complete(handle: Handle<Request>) -> Result {
+    // Another thread may finish and free it as soon as it is complete.
+    let request = handle.get()?.hold();
+    let Request::General(general) = &**request else {
+        return Err(handle.parameter.is(Class::Request, "not a generalised request"));
+    };
+    general.complete.store(true, Release);
+    runtime::engine()?.wake();
+    half_free(&request, general)
+}

@@ -1,0 +1,303 @@
+//! Datatype constructors (section 5.1). Each records its arguments in the order of its parameters.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use weft_data::{self as data, Element, Layout, LayoutError, Slice, Spread};
+
+use super::prelude::*;
+
+type Old = Handle<Datatype>;
+type New = Slot<Datatype>;
+
+impl Recipe {
+    fn count(&mut self, count: Int) -> Result<usize> {
+        self.note(count).count()
+    }
+
+    fn array<T>(
+        &mut self,
+        array: Array<Int>,
+        length: usize,
+        check: impl Fn(Int) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        array.read_with(length, |item| check(self.note(item)))
+    }
+
+    fn layout(&mut self, old: Old) -> Result<&'static Layout> {
+        let old = old.get()?;
+        self.note_datatype(old).map(|()| &old.layout)
+    }
+
+    fn order(&mut self, abi: Abi, order: Order) -> data::Order {
+        self.integers.push(order.value(abi));
+        if order == Order::C { data::Order::C } else { data::Order::Fortran }
+    }
+
+    fn finish(self, layout: std::result::Result<Layout, LayoutError>, new: New) -> Result {
+        new.create(Datatype::new(layout?, self, false))
+    }
+
+    /// A displacement in bytes. The constructors without an `h` count the old type's extents.
+    fn bytes(&self, displacement: isize, old: &Layout) -> Result<isize> {
+        let in_extents =
+            matches!(self.combiner, Combiner::Vector | Combiner::Indexed | Combiner::IndexedBlock);
+        Ok(displacement
+            .checked_mul(if in_extents { old.extent() } else { 1 })
+            .ok_or(LayoutError::Overflow)?)
+    }
+
+    fn strided(mut self, count: Int, block: Int, stride: Int, old: Old, new: New) -> Result {
+        let (count, block, old) = (self.count(count)?, self.note(block).length()?, self.layout(old)?);
+        let stride = self.note(stride).value;
+        let layout = old.strided(count, block, self.bytes(stride, old)?);
+        self.finish(layout, new)
+    }
+
+    fn indexed(
+        mut self,
+        lengths: impl Iterator<Item = usize>,
+        count: usize,
+        displacements: Array<Int>,
+        old: Old,
+        new: New,
+    ) -> Result {
+        let (old, displacements) = (self.layout(old)?, self.array(displacements, count, |at| Ok(at.value))?);
+        let offsets = displacements.into_iter().map(|at| self.bytes(at, old)).collect::<Result<Vec<_>>>()?;
+        self.finish(old.indexed(lengths.zip(offsets)), new)
+    }
+
+    fn uneven(
+        mut self,
+        count: Int,
+        lengths: Array<Int>,
+        displacements: Array<Int>,
+        old: Old,
+        new: New,
+    ) -> Result {
+        let count = self.count(count)?;
+        let lengths = self.array(lengths, count, Int::length)?;
+        self.indexed(lengths.into_iter(), count, displacements, old, new)
+    }
+
+    fn even(mut self, count: Int, length: Int, displacements: Array<Int>, old: Old, new: New) -> Result {
+        let (count, length) = (self.count(count)?, self.note(length).length()?);
+        self.indexed(std::iter::repeat(length), count, displacements, old, new)
+    }
+}
+
+pub fn type_contiguous(count: Int, old: Old, new: New) -> Result {
+    let mut recipe = Recipe::new(Combiner::Contiguous);
+    let layout = recipe.layout(old)?.contiguous(recipe.count(count)?);
+    recipe.finish(layout, new)
+}
+
+pub fn type_vector(count: Int, block: Int, stride: Int, old: Old, new: New) -> Result {
+    Recipe::new(Combiner::Vector).strided(count, block, stride, old, new)
+}
+
+pub fn type_create_hvector(count: Int, block: Int, stride: Int, old: Old, new: New) -> Result {
+    Recipe::new(Combiner::Hvector).strided(count, block, stride, old, new)
+}
+
+pub fn type_indexed(
+    count: Int,
+    lengths: Array<Int>,
+    displacements: Array<Int>,
+    old: Old,
+    new: New,
+) -> Result {
+    Recipe::new(Combiner::Indexed).uneven(count, lengths, displacements, old, new)
+}
+
+pub fn type_create_hindexed(
+    count: Int,
+    lengths: Array<Int>,
+    displacements: Array<Int>,
+    old: Old,
+    new: New,
+) -> Result {
+    Recipe::new(Combiner::Hindexed).uneven(count, lengths, displacements, old, new)
+}
+
+pub fn type_create_indexed_block(
+    count: Int,
+    length: Int,
+    displacements: Array<Int>,
+    old: Old,
+    new: New,
+) -> Result {
+    Recipe::new(Combiner::IndexedBlock).even(count, length, displacements, old, new)
+}
+
+pub fn type_create_hindexed_block(
+    count: Int,
+    length: Int,
+    displacements: Array<Int>,
+    old: Old,
+    new: New,
+) -> Result {
+    Recipe::new(Combiner::HindexedBlock).even(count, length, displacements, old, new)
+}
+
+pub fn type_create_struct(
+    count: Int,
+    lengths: Array<Int>,
+    displacements: Array<Int>,
+    types: Array<Old>,
+    new: New,
+) -> Result {
+    let mut recipe = Recipe::new(Combiner::Struct);
+    let count = recipe.count(count)?;
+    let lengths = recipe.array(lengths, count, Int::length)?;
+    let offsets = recipe.array(displacements, count, |at| Ok(at.value))?;
+    let layouts = types.read_with(count, |old| recipe.layout(old))?;
+    let mut layout = Layout::structure((0..count).map(|i| (lengths[i], offsets[i], layouts[i])))?;
+
+    // MPI-1's MPI_LB and MPI_UB set one bound each.
+    let marks = |marker| {
+        let fields = recipe.datatypes.iter().zip(&offsets).zip(&lengths);
+        fields
+            .filter(move |((old, _), length)| old.id() == Id::named(marker) && **length > 0)
+            .map(|((_, &at), _)| at)
+    };
+    let (lower, upper) = (marks(NamedDatatype::Lb).min(), marks(NamedDatatype::Ub).max());
+    if lower.or(upper).is_some() {
+        let upper = upper.unwrap_or(layout.lower_bound() + layout.extent());
+        let lower = lower.unwrap_or(layout.lower_bound());
+        layout = layout.resized(lower, upper.checked_sub(lower).ok_or(LayoutError::Overflow)?)?;
+    }
+    recipe.finish(Ok(layout), new)
+}
+
+pub fn type_create_resized(old: Old, lower_bound: Int, extent: Int, new: New) -> Result {
+    let mut recipe = Recipe::new(Combiner::Resized);
+    let layout = recipe.layout(old)?.resized(recipe.note(lower_bound).value, recipe.note(extent).value);
+    recipe.finish(layout, new)
+}
+
+pub fn type_create_subarray(
+    ndims: Int,
+    sizes: Array<Int>,
+    subsizes: Array<Int>,
+    starts: Array<Int>,
+    order: Order,
+    old: Old,
+    new: New,
+) -> Result {
+    let mut recipe = Recipe::new(Combiner::Subarray);
+    let ndims = recipe.note(ndims).unsigned(Class::Dims)?;
+    let mut read = |array| recipe.array(array, ndims, Int::length);
+    let (sizes, lengths, starts) = (read(sizes)?, read(subsizes)?, read(starts)?);
+    let slices: Vec<_> =
+        (0..ndims).map(|i| Slice { size: sizes[i], length: lengths[i], start: starts[i] }).collect();
+    let layout = recipe.layout(old)?.subarray(&slices, recipe.order(old.abi(), order));
+    recipe.finish(layout, new)
+}
+
+pub fn type_create_darray(
+    size: Int,
+    rank: Int,
+    ndims: Int,
+    gsizes: Array<Int>,
+    distribs: Array<Distribution>,
+    dargs: Array<Int>,
+    psizes: Array<Int>,
+    order: Order,
+    old: Old,
+    new: New,
+) -> Result {
+    let (mut recipe, abi) = (Recipe::new(Combiner::Darray), old.abi());
+    let processes = recipe.note(size).length()?;
+    let rank = recipe.note(rank).rank(processes as u32)?;
+    let ndims = recipe.note(ndims).unsigned(Class::Dims)?;
+    let (sizes, distribs) = (recipe.array(gsizes, ndims, Int::length)?, distribs.read(ndims)?);
+    recipe.integers.extend(distribs.iter().map(|distribution| distribution.value(abi)));
+    let (dargs, grid) = (recipe.array(dargs, ndims, Ok)?, recipe.array(psizes, ndims, Int::length)?);
+    if grid.iter().fold(1usize, |product, &length| product.saturating_mul(length)) != processes {
+        fail!(Arg, "psizes is {grid:?}, which is not a grid of {processes} processes");
+    }
+    let spread = |i: usize| {
+        let block = || (dargs[i].int() != abi.distribute_dflt_darg()).then(|| dargs[i].length()).transpose();
+        let distribution = match distribs[i] {
+            Distribution::None => data::Distribution::None,
+            Distribution::Block => data::Distribution::Block(block()?),
+            Distribution::Cyclic => data::Distribution::Cyclic(block()?),
+        };
+        Ok(Spread { size: sizes[i], distribution, processes: grid[i] })
+    };
+    let spreads = (0..ndims).map(spread).collect::<Result<Vec<_>>>()?;
+    let layout = recipe.layout(old)?.darray(rank as usize, &spreads, recipe.order(abi, order));
+    recipe.finish(layout, new)
+}
+
+pub fn type_dup(old: Old, new: New) -> Result {
+    let mut recipe = Recipe::new(Combiner::Dup);
+    let (layout, old) = (recipe.layout(old)?.clone(), old.get()?);
+    new.set(Datatype::null());
+    new.give(old.copy_attributes(Entry::register(Datatype::new(
+        layout,
+        recipe,
+        old.committed.load(Relaxed),
+    ))?)?)
+}
+
+/// The first of Fortran's `kinds` whose limits, of precision and range, cover those asked for.
+/// The same question always gets the same datatype, which is never freed (section 19.1.9).
+fn fortran_kind<const N: usize>(
+    combiner: Combiner,
+    asked: [Int; N],
+    kinds: &[([i32; N], Element)],
+    new: New,
+) -> Result {
+    static MADE: Mutex<BTreeMap<(Combiner, Vec<i32>), Id>> = Mutex::new(BTreeMap::new());
+    let covers = |limits: &[i32; N]| asked.iter().zip(limits).all(|(asked, &limit)| asked.int() <= limit);
+    let kind =
+        kinds.iter().find(|kind| covers(&kind.0)).filter(|_| !asked.iter().all(|asked| asked.is_undefined()));
+    let integers = asked.map(Int::int).to_vec();
+    let Some(&(_, element)) = kind else {
+        fail!(Arg, "no Fortran kind has the precision or range {integers:?}")
+    };
+    let mut recipe = Recipe::new(combiner);
+    recipe.integers.clone_from(&integers);
+    let (mut made, key) = (MADE.lock(), (combiner, integers));
+    if let Some(&id) = made.get(&key) {
+        return new.give(id);
+    }
+    let id = Entry::register(Datatype::new(Layout::of(element), recipe, true))?.id();
+    made.insert(key, id);
+    new.give(id)
+}
+
+pub fn type_create_f90_integer(range: Int, new: New) -> Result {
+    let kinds = [
+        ([2], Element::I8),
+        ([4], Element::I16),
+        ([9], Element::I32),
+        ([18], Element::I64),
+        ([38], Element::I128),
+    ];
+    fortran_kind(Combiner::F90Integer, [range], &kinds, new)
+}
+
+const SINGLE: [i32; 2] = [f32::DIGITS as i32, -f32::MIN_10_EXP];
+const DOUBLE: [i32; 2] = [f64::DIGITS as i32, -f64::MIN_10_EXP];
+
+pub fn type_create_f90_real(precision: Int, range: Int, new: New) -> Result {
+    fortran_kind(
+        Combiner::F90Real,
+        [precision, range],
+        &[(SINGLE, Element::F32), (DOUBLE, Element::F64)],
+        new,
+    )
+}
+
+pub fn type_create_f90_complex(precision: Int, range: Int, new: New) -> Result {
+    fortran_kind(
+        Combiner::F90Complex,
+        [precision, range],
+        &[(SINGLE, Element::C32), (DOUBLE, Element::C64)],
+        new,
+    )
+}

@@ -1,0 +1,97 @@
+//! Sessions, groups and communicators.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use weft_engine::{Engine, PeerId, RequestId};
+
+use super::{Attributes, HandlerSlot, Info, Topology};
+use crate::abi::{Comparison, ThreadLevel};
+use crate::error::Result;
+use crate::registry::Ref;
+
+pub struct Session {
+    pub engine: &'static Engine,
+    pub errhandler: HandlerSlot,
+    pub level: ThreadLevel,
+}
+
+pub struct Group(pub weft_engine::Group);
+
+impl Group {
+    pub fn new(peers: Vec<PeerId>) -> Group {
+        Group(weft_engine::Group::new(peers))
+    }
+
+    pub fn compare(one: &weft_engine::Group, other: &weft_engine::Group) -> Comparison {
+        if one.peers().eq(other.peers()) {
+            Comparison::Ident
+        } else if one.size() == other.size() && one.peers().all(|peer| other.rank_of(peer).is_some()) {
+            Comparison::Similar
+        } else {
+            Comparison::Unequal
+        }
+    }
+}
+
+impl Deref for Group {
+    type Target = weft_engine::Group;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+/// Dropping one takes the engine's lock.
+pub struct Comm {
+    pub engine: &'static Engine,
+    inner: weft_engine::Comm,
+    pub errhandler: HandlerSlot,
+    pub topology: Option<Arc<Topology>>,
+    pub name: Mutex<Vec<u8>>,
+    pub hints: Info,
+    pub attributes: Attributes,
+}
+
+impl Comm {
+    pub fn new(engine: &'static Engine, inner: weft_engine::Comm, errhandler: HandlerSlot) -> Comm {
+        let (name, hints, attributes) = Default::default();
+        Comm { engine, inner, errhandler, topology: None, name, hints, attributes }
+    }
+
+    /// A communicator made from this one, whose error handler it inherits.
+    pub fn child(&self, inner: weft_engine::Comm) -> Comm {
+        Comm::new(self.engine, inner, self.errhandler.clone())
+    }
+
+    /// Waits for a request of the front's own.
+    #[inline(never)]
+    pub fn complete(&self, request: RequestId) -> Result {
+        self.engine.wait(|core| core.take(request)).error.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// Keeps the assertions in `info` (section 7.4.4). No other hint has a meaning here.
+    pub fn take_hints(&self, info: Option<Ref<Info>>) {
+        for (key, value) in info.map(|info| info.pairs()).unwrap_or_default() {
+            if key.starts_with(b"mpi_assert_") {
+                self.hints.set(key, value);
+            }
+        }
+    }
+}
+
+impl Deref for Comm {
+    type Target = weft_engine::Comm;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.inner
+    }
+}
+
+impl Drop for Comm {
+    fn drop(&mut self) {
+        self.engine.free(&self.inner);
+    }
+}

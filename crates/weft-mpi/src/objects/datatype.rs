@@ -1,0 +1,119 @@
+//! Datatypes: a layout, and what the program can ask about how it was made.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use parking_lot::Mutex;
+use weft_data::{Element, Layout};
+
+use super::Attributes;
+use crate::abi::{Combiner, Listed, NamedDatatype};
+use crate::args::{Int, Width};
+use crate::error::{Result, fail};
+use crate::registry::Entry;
+
+/// How many constructors may be stacked. It bounds the recursion that drops a datatype.
+const MAX_NESTING: usize = 4096;
+
+pub struct Datatype {
+    pub layout: Layout,
+    pub committed: AtomicBool,
+    pub recipe: Recipe,
+    pub name: Mutex<Vec<u8>>,
+    pub attributes: Attributes,
+}
+
+impl Datatype {
+    pub fn new(layout: Layout, recipe: Recipe, committed: bool) -> Datatype {
+        let (name, attributes) = Default::default();
+        Datatype { layout, committed: committed.into(), recipe, name, attributes }
+    }
+}
+
+/// A constructor's arguments, as `MPI_Type_get_contents` returns them (section 5.1.13).
+pub struct Recipe {
+    pub combiner: Combiner,
+    pub integers: Vec<i32>,
+    pub addresses: Vec<isize>,
+    pub large_counts: Vec<isize>,
+    pub datatypes: Vec<Arc<Entry<Datatype>>>,
+    nesting: usize,
+}
+
+impl Recipe {
+    pub fn new(combiner: Combiner) -> Recipe {
+        let (integers, addresses, large_counts, datatypes) = Default::default();
+        Recipe { combiner, integers, addresses, large_counts, datatypes, nesting: 0 }
+    }
+
+    /// Records an argument. Its C type alone decides which array it goes in.
+    pub fn note(&mut self, argument: Int) -> Int {
+        match argument.parameter.width {
+            Width::Int => self.integers.push(argument.int()),
+            Width::Wide => self.addresses.push(argument.value),
+            Width::Large => self.large_counts.push(argument.value),
+        }
+        argument
+    }
+
+    pub fn note_datatype(&mut self, datatype: &Entry<Datatype>) -> Result {
+        if datatype.recipe.nesting == MAX_NESTING {
+            fail!(Type, "the datatype is made of more than {MAX_NESTING} nested constructors");
+        }
+        self.nesting = self.nesting.max(datatype.recipe.nesting + 1);
+        self.datatypes.push(datatype.hold());
+        Ok(())
+    }
+}
+
+pub(super) fn predefine() {
+    for &(named, name) in NamedDatatype::ALL {
+        let Some(layout) = layout(named) else { continue };
+        let datatype = Datatype::new(layout, Recipe::new(Combiner::Named), true);
+        *datatype.name.lock() = name.into();
+        Entry::predefine(named, datatype);
+    }
+}
+
+/// Fortran's default kinds are gfortran's.
+fn layout(named: NamedDatatype) -> Option<Layout> {
+    use NamedDatatype::*;
+    let element = match named {
+        Null => return None,
+        Lb | Ub => return Layout::BYTE.contiguous(0).ok(),
+        TwoComplex => return Layout::of(Element::C32).contiguous(2).ok(),
+        TwoDoubleComplex => return Layout::of(Element::C64).contiguous(2).ok(),
+        Byte | Packed => Element::Byte,
+        CBool | CxxBool => Element::Bool,
+        Char if std::ffi::c_char::MIN == 0 => Element::U8,
+        Char | Character | SignedChar | Int8T | Integer1 | Logical1 => Element::I8,
+        Short | Int16T | Integer2 | Logical2 => Element::I16,
+        Int | Wchar | Int32T | Integer | Integer4 | Logical | Logical4 => Element::I32,
+        Long | LongLong | Int64T | Aint | Count | Offset | Integer8 | Logical8 => Element::I64,
+        Integer16 | Logical16 => Element::I128,
+        UnsignedChar | Uint8T => Element::U8,
+        UnsignedShort | Uint16T => Element::U16,
+        Unsigned | Uint32T => Element::U32,
+        UnsignedLong | UnsignedLongLong | Uint64T => Element::U64,
+        Real2 | CFloat16 => Element::F16,
+        Bfloat16 => Element::BF16,
+        Float | Real | Real4 => Element::F32,
+        Double | DoublePrecision | Real8 => Element::F64,
+        LongDouble => Element::LongDouble,
+        Real16 => Element::F128,
+        Complex4 => Element::C16,
+        CFloatComplex | CxxFloatComplex | Complex | Complex8 => Element::C32,
+        CDoubleComplex | CxxDoubleComplex | DoubleComplex | Complex16 => Element::C64,
+        CLongDoubleComplex | CxxLongDoubleComplex => Element::CLongDouble,
+        Complex32 => Element::C128,
+        FloatInt => Element::FloatInt,
+        DoubleInt => Element::DoubleInt,
+        LongInt => Element::LongInt,
+        ShortInt => Element::ShortInt,
+        LongDoubleInt => Element::LongDoubleInt,
+        TwoInt | TwoInteger => Element::IntInt,
+        TwoReal => Element::FloatFloat,
+        TwoDoublePrecision => Element::DoubleDouble,
+    };
+    Some(Layout::of(element))
+}

@@ -1,0 +1,69 @@
+//! What handles refer to.
+
+mod attributes;
+pub mod codes;
+mod comm;
+mod datatype;
+mod errhandler;
+mod info;
+mod op;
+mod region;
+mod request;
+mod topology;
+
+use parking_lot::Mutex;
+
+pub use attributes::{Attributed, Attributes, Keyval};
+pub use comm::{Comm, Group, Session};
+pub use datatype::{Datatype, Recipe};
+pub use errhandler::{Errhandler, HandlerSlot};
+pub use info::Info;
+pub use op::Op;
+pub use region::{Data, Packed, Region, Together, Varying};
+pub use request::{General, Operation, Pending, Persistent, Request, State};
+pub use topology::{Cartesian, Edges, Graph, Topology};
+
+use crate::abi::*;
+use crate::args::Handled;
+use crate::registry::{Entry, Id, Object};
+
+/// A message that a matched probe took out of the queue, until it is received.
+pub struct Message {
+    pub claimed: Mutex<Option<weft_engine::Message>>,
+    pub comm: Id,
+}
+
+/// Not built: only the null handle exists.
+pub enum Win {}
+
+/// Not built: only the null handle exists.
+pub enum File {}
+
+macro_rules! handled {
+    ($($object:ident: $named:ident),*) => {$(
+        impl Object for $object {
+            const KIND: Kind = Kind::$object;
+        }
+
+        impl Handled for $object {
+            type Named = $named;
+        }
+    )*};
+}
+
+handled! {
+    Comm: NamedComm, Datatype: NamedDatatype, Errhandler: NamedErrhandler, File: NamedFile, Group: NamedGroup,
+    Info: NamedInfo, Message: NamedMessage, Op: NamedOp, Request: NamedRequest, Session: NamedSession,
+    Win: NamedWin
+}
+
+/// Makes the predefined objects that need no job.
+pub fn predefine() {
+    datatype::predefine();
+    op::predefine();
+    Entry::predefine(NamedErrhandler::ErrorsAreFatal, Errhandler::Fatal);
+    Entry::predefine(NamedErrhandler::ErrorsAbort, Errhandler::Abort);
+    Entry::predefine(NamedErrhandler::ErrorsReturn, Errhandler::Return);
+    Entry::predefine(NamedGroup::GroupEmpty, Group::new(Vec::new()));
+    Entry::predefine(NamedInfo::InfoEnv, Info::default());
+}

@@ -1,0 +1,240 @@
+//! Requests. Most are just the engine's, and their handle is the engine's id. The rest are objects.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+use parking_lot::Mutex;
+use weft_engine::{Core, Engine, Outcome, RequestId};
+
+use super::Packed;
+use crate::abi::{Kind, NamedRequest};
+use crate::args::{Callback, Encode, Handle, Parameter, Status};
+use crate::error::{Error, Result};
+use crate::registry::{Id, Ref};
+
+/// One operation that has been started.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Operation(u32);
+
+impl Operation {
+    /// A receive from `MPI_PROC_NULL`. This and `INACTIVE` are past the engine's ids.
+    pub const NO_PEER: Operation = Operation(1 << 24);
+    const INACTIVE: Operation = Operation(2 << 24);
+
+    #[inline(always)]
+    pub const fn new(request: RequestId) -> Operation {
+        Operation(request.to_bits())
+    }
+
+    #[inline(always)]
+    pub fn request(self) -> Option<RequestId> {
+        (self.0 < Operation::NO_PEER.0).then_some(RequestId::from_bits(self.0))
+    }
+
+    fn state(self, core: &Core) -> State {
+        match self.request() {
+            Some(request) if !core.is_done(request) => State::Running,
+            None if self == Operation::INACTIVE => State::Inactive,
+            _ => State::Complete,
+        }
+    }
+
+    /// Reports an operation that is not running.
+    fn finish(self, engine: &Engine, status: Status, consume: bool) -> Result {
+        match self.request() {
+            Some(request) => {
+                let outcome = if consume { engine.lock().take(request) } else { engine.lock().peek(request) };
+                return outcome.map_or(Ok(()), |outcome| status.conclude(outcome));
+            }
+            None if self == Operation::NO_PEER => status.report_no_peer(),
+            None => status.report_empty(),
+        }
+        Ok(())
+    }
+
+    /// Waits for the operation, and reports it.
+    pub fn wait(self, engine: &Engine, status: Status) -> Result {
+        engine.wait(|core| (self.state(core) != State::Running).then_some(()));
+        self.finish(engine, status, true)
+    }
+}
+
+impl Encode<Handle<Request>> for Operation {
+    #[inline(always)]
+    fn encode(self, _: Parameter) -> usize {
+        Id::dynamic(Kind::Transfer, self.0).0 as usize
+    }
+}
+
+impl Status {
+    /// Reports an outcome. Its cookie is the `Id` of the communicator.
+    #[inline(always)]
+    pub fn conclude(self, outcome: Outcome) -> Result {
+        #[cold]
+        #[inline(never)]
+        fn failure(error: weft_engine::Error, cookie: u64) -> Error {
+            Error::from(error).on(Id(cookie as u32))
+        }
+        self.report(&outcome.status);
+        outcome.error.map_or(Ok(()), |error| Err(failure(error, outcome.cookie)))
+    }
+}
+
+pub enum Request {
+    Persistent(Persistent),
+    /// `MPI_Isendrecv`, and the copy that it sends if it replaces the buffer.
+    Exchange {
+        send: RequestId,
+        receive: Operation,
+        copy: Mutex<Packed>,
+    },
+    General(General),
+}
+
+pub struct Persistent {
+    start: Box<dyn Fn() -> Result<Operation>>,
+    /// The `Operation`. The program never uses one request on two threads at once.
+    current: AtomicU32,
+}
+
+// SAFETY: `start` holds objects, which are shared safely, and addresses in the program's memory.
+unsafe impl Send for Persistent {}
+// SAFETY: as above.
+unsafe impl Sync for Persistent {}
+
+impl Persistent {
+    pub fn request(start: impl Fn() -> Result<Operation> + 'static) -> Request {
+        Request::Persistent(Persistent { start: Box::new(start), current: Operation::INACTIVE.0.into() })
+    }
+
+    #[inline(always)]
+    pub fn current(&self) -> Operation {
+        Operation(self.current.load(Relaxed))
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.current() != Operation::INACTIVE
+    }
+
+    pub fn start(&self) -> Result {
+        (self.start)().map(|operation| self.current.store(operation.0, Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn deactivate(&self) {
+        self.current.store(Operation::INACTIVE.0, Relaxed);
+    }
+}
+
+/// A generalised request (section 13.2).
+pub struct General {
+    pub query: Callback,
+    pub free: Callback,
+    pub cancel: Callback,
+    pub state: usize,
+    pub complete: AtomicBool,
+    /// Set by the first of `MPI_Grequest_complete` and `MPI_Request_free`. The second frees it.
+    pub half_freed: AtomicBool,
+}
+
+impl General {
+    fn call(&self, callback: Callback, name: &str, argument: usize) -> Result {
+        // SAFETY: each callback takes the state and at most one more word; C ignores a spare argument.
+        let code = unsafe {
+            let function = callback.function::<unsafe extern "C" fn(usize, usize) -> i32>();
+            function.map_or(0, |function| function(self.state, argument))
+        };
+        Error::from_callback(code, name)
+    }
+
+    fn query(&self, status: Status) -> Result {
+        status.report_empty();
+        status.lend(|status| self.call(self.query, "query", status.expose_provenance()))
+    }
+
+    pub fn free(&self) -> Result {
+        self.call(self.free, "free", 0)
+    }
+
+    pub fn cancel(&self) -> Result {
+        self.call(self.cancel, "cancel", self.complete.load(Acquire).into())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Inactive,
+    Running,
+    Complete,
+}
+
+/// What a request handle stands for.
+#[derive(Clone, Copy)]
+pub enum Pending {
+    Null,
+    Plain(Operation),
+    Object(Ref<Request>),
+}
+
+impl Handle<Request> {
+    /// The engine's request, if the handle is just that and is valid.
+    #[inline(always)]
+    pub fn transfer(self, core: &Core) -> Option<RequestId> {
+        Id::payload(Kind::Transfer, self.word)
+            .map(RequestId::from_bits)
+            .filter(|&request| core.is_live(request))
+    }
+
+    #[inline]
+    pub fn pending(self, core: &Core) -> Result<Pending> {
+        if let Some(request) = self.transfer(core) {
+            Ok(Pending::Plain(Operation::new(request)))
+        } else if self.is(NamedRequest::Null) {
+            Ok(Pending::Null)
+        } else if self.word == Operation::NO_PEER.encode(self.parameter) {
+            Ok(Pending::Plain(Operation::NO_PEER))
+        } else {
+            self.get().map(Pending::Object)
+        }
+    }
+}
+
+impl Pending {
+    #[inline]
+    pub fn state(self, core: &Core) -> State {
+        match self {
+            Pending::Null => State::Inactive,
+            Pending::Plain(operation) => operation.state(core),
+            Pending::Object(request) => match &**request {
+                Request::Persistent(persistent) => persistent.current().state(core),
+                Request::Exchange { send, receive, .. } if core.is_done(*send) => receive.state(core),
+                Request::General(general) if general.complete.load(Acquire) => State::Complete,
+                _ => State::Running,
+            },
+        }
+    }
+
+    /// Reports a request that is not running and, if `consume`, ends it. The engine must not be locked.
+    pub fn finish(self, engine: &Engine, status: Status, consume: bool) -> Result {
+        let request = match self {
+            Pending::Null => return Operation::INACTIVE.finish(engine, status, consume),
+            Pending::Plain(operation) => return operation.finish(engine, status, consume),
+            Pending::Object(request) => request,
+        };
+        match &**request {
+            Request::Persistent(persistent) => {
+                let operation = persistent.current();
+                if consume {
+                    persistent.deactivate();
+                }
+                operation.finish(engine, status, consume)
+            }
+            Request::Exchange { send, receive, .. } => {
+                let sent = Operation::new(*send).finish(engine, status, consume);
+                receive.finish(engine, status, consume).and(sent)
+            }
+            Request::General(general) if consume => general.query(status).and(general.free()),
+            Request::General(general) => general.query(status),
+        }
+    }
+}

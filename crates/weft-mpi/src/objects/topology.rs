@@ -1,0 +1,130 @@
+//! Process topologies (chapter 8). Ranks are never reordered.
+
+pub enum Topology {
+    Cartesian(Cartesian),
+    Graph(Graph),
+    /// This rank's edges only.
+    Distributed {
+        sources: Edges,
+        destinations: Edges,
+        weighted: bool,
+    },
+}
+
+/// Each neighbour's rank, and the edge's weight.
+pub type Edges = Vec<(u32, i32)>;
+
+pub struct Graph {
+    /// Where each node's edges end.
+    pub index: Vec<u32>,
+    pub edges: Vec<u32>,
+}
+
+impl Graph {
+    pub fn neighbours(&self, node: u32) -> &[u32] {
+        let start = node.checked_sub(1).map_or(0, |previous| self.index[previous as usize]);
+        &self.edges[start as usize..self.index[node as usize] as usize]
+    }
+}
+
+/// A grid in row-major order: each dimension's length, and whether it wraps round.
+pub struct Cartesian(pub Vec<(u32, bool)>);
+
+impl Cartesian {
+    pub fn coordinates(&self, mut rank: u32) -> Vec<u32> {
+        let mut coordinates = vec![0; self.0.len()];
+        for (coordinate, (length, _)) in coordinates.iter_mut().zip(&self.0).rev() {
+            (*coordinate, rank) = (rank % length, rank / length);
+        }
+        coordinates
+    }
+
+    /// The rank at some coordinates, unless they are past an edge that does not wrap.
+    pub fn rank(&self, coordinates: impl Iterator<Item = isize>) -> Option<u32> {
+        self.0.iter().zip(coordinates).try_fold(0, |rank, (&(length, periodic), coordinate)| {
+            let wrapped = coordinate.rem_euclid(length as isize);
+            (periodic || wrapped == coordinate).then_some(rank * length + wrapped as u32)
+        })
+    }
+
+    /// The `count` factors of `product` whose largest and smallest are closest, largest first.
+    pub fn balance(product: u32, count: usize) -> Vec<u32> {
+        let low = (1..=product.isqrt()).filter(|&divisor| product.is_multiple_of(divisor));
+        let mut divisors: Vec<_> = low.flat_map(|divisor| [divisor, product / divisor]).collect();
+        divisors.sort_unstable();
+        divisors.dedup();
+        // A product below 2^32 has fewer than 32 factors other than one.
+        let mut search = Search { divisors, chosen: Vec::new(), best: Vec::new(), spread: u32::MAX };
+        search.descend(product, count.min(32) as u32);
+        search.best.resize(count, 1);
+        search.best
+    }
+}
+
+struct Search {
+    divisors: Vec<u32>,
+    chosen: Vec<u32>,
+    best: Vec<u32>,
+    spread: u32,
+}
+
+impl Search {
+    /// Tries each way to extend `chosen` with `count` more factors of `rest`, none above the last.
+    fn descend(&mut self, rest: u32, count: u32) {
+        let power = |factor: u32| factor.saturating_pow(count);
+        if let Some((&first, &last)) = self.chosen.first().zip(self.chosen.last()) {
+            // To improve on the best, every factor must be at least `least`.
+            let least = (first + 1).saturating_sub(self.spread);
+            if last < least || power(least) > rest {
+                return;
+            }
+            if count == 0 {
+                return (self.best, self.spread) = (self.chosen.clone(), first - last);
+            }
+        }
+        let most = self.chosen.last().map_or(rest, |&last| last.min(rest));
+        let smallest = self.divisors.partition_point(|&factor| power(factor) < rest);
+        for position in smallest..self.divisors.partition_point(|&factor| factor <= most) {
+            let factor = self.divisors[position];
+            if count > 0 && rest.is_multiple_of(factor) {
+                self.chosen.push(factor);
+                self.descend(rest / factor, count - 1);
+                self.chosen.pop();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn three_factors_are_as_close_as_any() {
+        for product in 1..=400u32 {
+            let divisors = || (1..=product).filter(|&divisor| product.is_multiple_of(divisor));
+            let pairs = divisors().flat_map(|a| divisors().map(move |b| (a, b)));
+            let triples =
+                pairs.filter(|(a, b)| product.is_multiple_of(a * b)).map(|(a, b)| [a, b, product / (a * b)]);
+            let best = triples.filter(|triple| triple.is_sorted()).map(|[low, _, high]| high - low).min();
+            let found = Cartesian::balance(product, 3);
+            assert_eq!((found.iter().product::<u32>(), Some(found[0] - found[2])), (product, best));
+        }
+    }
+
+    #[test]
+    fn extreme_shapes_are_balanced() {
+        assert_eq!(Cartesian::balance(i32::MAX as u32, 2), [i32::MAX as u32, 1]);
+        assert_eq!(Cartesian::balance(1 << 30, 40), [vec![2; 30], vec![1; 10]].concat());
+        assert_eq!(Cartesian::balance(2_095_133_040, 9).iter().product::<u32>(), 2_095_133_040);
+        assert_eq!(Cartesian::balance(1, 0), []);
+    }
+
+    #[test]
+    fn only_periodic_dimensions_wrap() {
+        let grid = Cartesian(vec![(2, false), (3, true)]);
+        assert_eq!(grid.coordinates(5), [1, 2]);
+        assert_eq!(grid.rank([1, -1].into_iter()), Some(5));
+        assert_eq!(grid.rank([2, 0].into_iter()), None);
+    }
+}
