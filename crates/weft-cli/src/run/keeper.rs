@@ -278,6 +278,7 @@ impl Keeper<'_> {
         match self.roster.admit(index, pid, |ancestor| processes::descends_from(pid, ancestor)) {
             Admission::Alone => Reply::Alone,
             Admission::Twice => Reply::Refused("it has joined the job already"),
+            Admission::Late => Reply::Refused("the command that started it has exited, and must wait for it"),
             Admission::Seated => {
                 self.seated.insert(id, index);
                 if pid != self.processes[index].pid {

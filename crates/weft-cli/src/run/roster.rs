@@ -31,6 +31,8 @@ pub enum Admission {
     Alone,
     /// This very process holds the rank already.
     Twice,
+    /// The rank's script has exited without waiting for this program.
+    Late,
 }
 
 /// An exchange that can never complete.
@@ -52,6 +54,9 @@ impl Roster {
         let member = &mut self.members[rank];
         if member.active && member.program == Some(pid) {
             return Admission::Twice;
+        }
+        if member.gone && member.turn == 0 {
+            return Admission::Late;
         }
         if member.active || member.gone || member.program.is_some_and(descends_from) {
             return Admission::Alone;
@@ -146,6 +151,7 @@ mod tests {
     fn a_rank_that_never_joined_matters_only_once_it_is_waited_for() {
         let mut roster = Roster::new(2);
         roster.exited(1);
+        assert_eq!(join(&mut roster, 1, 20, 2), Admission::Late);
         join(&mut roster, 0, 10, 1);
         assert_eq!(roster.stuck(), None);
         roster.contribute(0, b"");

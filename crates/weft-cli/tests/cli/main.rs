@@ -2,8 +2,10 @@
 
 mod audit;
 mod ending;
+mod joining;
 mod mps;
 mod starting;
 mod streams;
 mod support;
 mod terminal;
+mod wrappers;
