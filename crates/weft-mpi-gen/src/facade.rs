@@ -1,12 +1,7 @@
-//! Links the facades: the small libraries that programs find under the sonames they were built with.
-//!
-//! A facade holds its ABI's data symbols and, for each function, a jump through the table of entry
-//! points that `libweft.so` exports for that ABI.
+//! Each ABI's headers and facade.
 
-use std::io::{self, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
-use std::{fs, os::unix};
+use std::{fs, io};
 
 use crate::constants::handles;
 use crate::functions::functions;
@@ -23,7 +18,6 @@ struct Facade {
     /// From `lib` to the folder of `libweft.so`.
     run_path: &'static str,
     soname: &'static str,
-    /// Links to the same file. The loader maps it once, whichever names it is asked for.
     aliases: &'static [&'static str],
     /// Definitions of the symbols that are particular to the ABI.
     source: &'static str,
@@ -76,42 +70,19 @@ pub fn stage(libweft: &Path, prefix: &Path, cc: &str) -> io::Result<()> {
 impl Facade {
     fn stage(&self, libweft: &Path, prefix: &Path, cc: &str) -> io::Result<()> {
         let (lib, include) = (prefix.join(self.lib), prefix.join(self.include));
-        fs::create_dir_all(&lib)?;
         fs::create_dir_all(&include)?;
         fs::write(include.join("mpi.h"), header(self.abi))?;
         fs::write(include.join("mpi-ext.h"), EXTENSIONS)?;
-        for alias in self.aliases.iter().map(|alias| lib.join(alias)) {
-            if alias.symlink_metadata().is_ok() {
-                fs::remove_file(&alias)?;
-            }
-            unix::fs::symlink(self.soname, alias)?;
-        }
-
-        // Never -Bsymbolic: copy relocations move Open MPI's objects into the executable, and the
-        // facade has to see them there.
-        let mut words = cc.split_whitespace();
-        let mut compiler = Command::new(words.next().unwrap_or("cc"))
-            .args(words)
-            .args(["-shared", "-fPIC", "-O2", "-xc", "-", "-xnone"])
-            .arg(libweft)
-            .arg(format!("-Wl,-soname,{},-rpath,{},-z,defs,-z,nodelete", self.soname, self.run_path))
-            // An old-style run path, so that LD_LIBRARY_PATH cannot pair this facade with another
-            // build's table of entry points.
-            .arg("-Wl,--disable-new-dtags")
-            .arg("-I")
-            .arg(include)
-            .arg("-o")
-            .arg(lib.join(self.soname))
-            .stdin(Stdio::piped())
-            .spawn()
-            .map_err(|error| {
-                io::Error::new(error.kind(), format!("cannot run the C compiler {cc}: {error}"))
-            })?;
-        let written = compiler.stdin.take().expect("it is piped").write_all(self.source().as_bytes());
-        match compiler.wait()? {
-            status if status.success() => written,
-            status => Err(io::Error::other(format!("{cc} could not link {}: {status}", self.soname))),
-        }
+        let facade = weft_facade::Facade {
+            folder: &lib,
+            include: &include,
+            run_path: self.run_path,
+            soname: self.soname,
+            aliases: self.aliases,
+            table: &format!("weft_mpi_{}", self.abi.name()),
+            source: &self.source(),
+        };
+        facade.link(libweft, cc)
     }
 
     fn source(&self) -> String {
@@ -132,7 +103,7 @@ impl Facade {
             .replace("@HANDLES@", &values)
             .replace(
                 "@ENTRIES@",
-                &join(exports, "\n", |(index, (name, _))| format!("ENTRY({name}, {index})")),
+                &join(exports, "\n", |(index, (name, _))| format!("ENTRY({name}, P{name}, {index})")),
             )
             + self.source
     }

@@ -64,8 +64,7 @@ pub fn unbuilt() -> Error {
 
 #[cold]
 fn internal(panic: Box<dyn Any + Send>) -> Error {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    Error::new(Class::Intern, format_args!("a bug in Weft: {}", text.unwrap_or("no message")))
+    Error::new(Class::Intern, runtime::describe_panic(panic))
 }
 
 #[cold]

@@ -86,6 +86,20 @@ impl From<weft_engine::Error> for Error {
     }
 }
 
+impl From<weft_process::NotJoined> for Error {
+    #[cold]
+    #[inline(never)]
+    fn from(_: weft_process::NotJoined) -> Error {
+        Error::new(Class::Other, "MPI has not been initialised")
+    }
+}
+
+impl From<weft_process::OpenError> for Error {
+    fn from(error: weft_process::OpenError) -> Error {
+        Error::new(Class::Other, error)
+    }
+}
+
 impl From<LayoutError> for Error {
     fn from(error: LayoutError) -> Error {
         Error::new(if error == LayoutError::TooDeep { Class::Type } else { Class::Arg }, error)

@@ -4,7 +4,7 @@
 //! From the top down:
 //! - `entry` is generated from the table in `weft-mpi-gen`, and is all that exists once per ABI.
 //! - `calls` has one safe function for each of MPI's, in the module that the table names.
-//! - `objects` are what handles refer to, and `runtime` is this process's place in the job.
+//! - `objects` are what handles refer to.
 //! - `args` are the functions' arguments. The program's pointers go no further than these.
 //! - `registry` turns handles into objects, and `abi` has the constants.
 
@@ -16,4 +16,5 @@ mod entry;
 mod error;
 mod objects;
 mod registry;
-mod runtime;
+
+use weft_process as runtime;
