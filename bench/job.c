@@ -42,7 +42,8 @@ static void talk_to_all(int rank, int ranks) {
   }
   MPI_Waitall(2 * ranks, requests, statuses);
   for (int peer = 0; peer < ranks; peer++)
-    if (in[peer][0] != peer) fprintf(stderr, "rank %d: wrong data arrived\n", rank), MPI_Abort(MPI_COMM_WORLD, 1);
+    if (in[peer][0] != peer)
+      fprintf(stderr, "rank %d: wrong data arrived\n", rank), MPI_Abort(MPI_COMM_WORLD, 1);
 }
 
 int main(int argc, char **argv) {

@@ -33,7 +33,10 @@ static inline void expect(const double *data, int length, double first, int step
   /* Comparing bits, with no early exit, lets the loop be vectorised. */
   unsigned long wrong = 0;
   for (int i = 0; i < length; i++) {
-    union { double value; unsigned long bits; } got = {data[i]}, wanted = {first + i * step};
+    union {
+      double value;
+      unsigned long bits;
+    } got = {data[i]}, wanted = {first + i * step};
     wrong |= got.bits ^ wanted.bits;
   }
   if (wrong) fail("wrong data arrived");
@@ -56,7 +59,8 @@ static void call_send(void) { round_trip(count, MPI_DOUBLE); }
 static inline void exchange(int messages) {
   MPI_Request requests[2 * WINDOW];
   MPI_Status *volatile ignored = MPI_STATUSES_IGNORE; /* hides MPICH's constant from -Wstringop-overflow */
-  for (int i = 0; i < messages; i++) MPI_Irecv(in + i * count, count, MPI_DOUBLE, partner, i, WORLD, &requests[i]);
+  for (int i = 0; i < messages; i++)
+    MPI_Irecv(in + i * count, count, MPI_DOUBLE, partner, i, WORLD, &requests[i]);
   for (int i = 0; i < messages; i++)
     MPI_Isend(out + i * count, count, MPI_DOUBLE, partner, i, WORLD, &requests[messages + i]);
   MPI_Waitall(2 * messages, requests, ignored);
@@ -69,7 +73,8 @@ static void call_window(void) { exchange(WINDOW); }
 static void check_window(void) { expect(in, WINDOW * count, first_value(partner), 1); }
 
 static void call_sendrecv(void) {
-  MPI_Sendrecv(out, count, MPI_DOUBLE, partner, 0, in, count, MPI_DOUBLE, partner, 0, WORLD, MPI_STATUS_IGNORE);
+  MPI_Sendrecv(out, count, MPI_DOUBLE, partner, 0, in, count, MPI_DOUBLE, partner, 0, WORLD,
+               MPI_STATUS_IGNORE);
 }
 
 /* A vector takes `block` doubles and skips as many, like a face of a grid or a field of an array. */
@@ -81,12 +86,15 @@ static void call_vector(void) { round_trip(1, vector); }
 static void check_vector(void) {
   for (int at = 0; at < count / block * 2 * block; at += 2 * block) {
     double first = first_value(partner) + at;
-    if (in[at] != first || in[at + block - 1] != first + block - 1 || in[at + block] != 0) fail("wrong data arrived");
+    if (in[at] != first || in[at + block - 1] != first + block - 1 || in[at + block] != 0)
+      fail("wrong data arrived");
   }
 }
 
 static void call_allreduce(void) { MPI_Allreduce(out, in, count, MPI_DOUBLE, MPI_SUM, WORLD); }
-static void check_allreduce(void) { expect(in, count, ranks * first_value(0) + ranks * (ranks - 1) / 2, ranks); }
+static void check_allreduce(void) {
+  expect(in, count, ranks * first_value(0) + ranks * (ranks - 1) / 2, ranks);
+}
 
 /* The root moves on each time. Else it would run ahead, and the time would be a rate. */
 static int root;
@@ -168,7 +176,9 @@ static inline double time_loop(int repeats, void write(void), void call(void), v
   return took / repeats;
 }
 
-static double back_to_back(int repeats) { return time_loop(repeats, current->write, current->call, current->check); }
+static double back_to_back(int repeats) {
+  return time_loop(repeats, current->write, current->call, current->check);
+}
 
 /* Latency is compared with a bare hand-off, so its loop is compiled with no indirect call. */
 static double one_way(int repeats) { return time_loop(repeats, write_word, call_send, check_word) / 2; }
@@ -244,13 +254,16 @@ int main(int argc, char **argv) {
     else if ((sizes[given_sizes++] = number(argv[i])) % 8 || !isdigit(*argv[i])) usage(argv[i]);
   }
 
-  if (rank == 0) printf("%-10s %9s %-5s %12s %9s %8s\n", "# case", "bytes", "cores", "us", "hand-off", "samples");
+  if (rank == 0)
+    printf("%-10s %9s %-5s %12s %9s %8s\n", "# case", "bytes", "cores", "us", "hand-off", "samples");
   for (int i = 0; i < LENGTH(benchmarks); i++) {
     const struct benchmark *benchmark = &benchmarks[i];
     if (chosen && !(chosen >> i & 1)) continue;
     if (benchmark->bytes != ALL_SIZES) run(benchmark, benchmark->bytes);
-    else if (given_sizes) for (int size = 0; size < given_sizes; size++) run(benchmark, sizes[size]);
-    else for (int size = 0; size < LENGTH(all_sizes); size++) run(benchmark, all_sizes[size]);
+    else if (given_sizes)
+      for (int size = 0; size < given_sizes; size++) run(benchmark, sizes[size]);
+    else
+      for (int size = 0; size < LENGTH(all_sizes); size++) run(benchmark, all_sizes[size]);
   }
   MPI_Finalize();
   return 0;

@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 use pico_args::Arguments;
 
 use crate::bench::results::read_speed;
-use crate::install::{self, Profile};
 use crate::library::{Library, capture};
 use crate::tools::{no_more, root, run};
 
@@ -16,7 +15,7 @@ const LARGE_BYTES: &str = "1408000";
 pub fn main(mut args: Arguments) -> Result<()> {
     let prefix: Option<PathBuf> = args.opt_value_from_str("--prefix")?;
     no_more(args)?;
-    let weft = Library::weft(&prefix.map_or_else(|| install::stage(Profile::Release), Ok)?)?;
+    let weft = Library::weft(prefix)?;
     let scratch = tempfile::tempdir()?;
 
     println!("\n$ mpicc -O3 examples/heat.c -o heat -lm && mpiexec -n 4 ./heat");

@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::install::{self, Profile};
 use crate::tools::run;
 
 /// Another MPI library, with its best settings for one node.
@@ -102,7 +103,9 @@ pub struct Library {
 }
 
 impl Library {
-    pub fn weft(prefix: &Path) -> Result<Self> {
+    /// The Weft that is installed at `prefix`, or else a fresh release build.
+    pub fn weft(prefix: Option<PathBuf>) -> Result<Self> {
+        let prefix = prefix.map_or_else(|| install::stage(Profile::Release), Ok)?;
         ensure!(prefix.join("bin/mpicc").exists(), "{} holds no installed Weft", prefix.display());
         Ok(Self { prefix: std::path::absolute(prefix)?, peer: None })
     }
@@ -145,7 +148,7 @@ impl Library {
 }
 
 /// A command that is stopped after `seconds`. It stays in the terminal's group, so Ctrl-C reaches it.
-pub fn limited(program: impl AsRef<OsStr>, seconds: u32) -> Command {
+fn limited(program: impl AsRef<OsStr>, seconds: u32) -> Command {
     let mut command = Command::new("timeout");
     command.args(["--foreground", "--verbose", "--kill-after=5", &seconds.to_string()]).arg(program);
     command.stdin(Stdio::null());

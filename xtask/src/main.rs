@@ -1,6 +1,7 @@
 //! `cargo xtask`: builds, installs and tests Weft. Each subcommand is a module with a `main`.
 
 mod bench;
+mod conform;
 mod demo;
 mod install;
 mod kernels;
@@ -21,6 +22,12 @@ const SUBCOMMANDS: &[Subcommand] = &[
     ("install", "--prefix DIR [--debug]", "build Weft and lay out bin/, include/ and lib/", install::main),
     ("kernels", "[--check]", "compile the GPU kernels to PTX, or check that it is current", kernels::main),
     ("test", "[CARGO TEST ARGUMENTS]", "run the tests", test::main),
+    (
+        "conform",
+        "[--suites A,B] [--prefix DIR]",
+        "install outside programs and run them on Weft",
+        conform::main,
+    ),
     ("bench", bench::ARGUMENTS, "time Weft and five other MPI libraries in turn", bench::main),
 ];
 

@@ -38,3 +38,28 @@ pub fn no_more(args: Arguments) -> Result<()> {
         None => Ok(()),
     }
 }
+
+/// The names in a list with commas, or all that are known if there is no list.
+pub fn select(list: Option<String>, known: &[&'static str]) -> Result<Vec<&'static str>> {
+    let Some(list) = list else { return Ok(known.into()) };
+    let words =
+        list.split(',').map(str::trim).filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("none"));
+    let find = |word| {
+        let found = known.iter().copied().find(|name| name.eq_ignore_ascii_case(word));
+        found.with_context(|| format!("{word:?} is not one of {}", known.join(", ")))
+    };
+    words.map(find).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_are_read_as_people_type_them() {
+        let pick = |list: &str| select(Some(list.into()), &["ompi", "mpich"]);
+        assert_eq!(pick("MPICH, ompi,").unwrap(), ["mpich", "ompi"]);
+        assert!(pick("none").unwrap().is_empty());
+        assert_eq!(pick("lam").unwrap_err().to_string(), r#""lam" is not one of ompi, mpich"#);
+    }
+}

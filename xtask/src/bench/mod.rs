@@ -12,9 +12,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use pico_args::Arguments;
 
-use crate::install::{self, Profile};
 use crate::library::{Library, PEERS, capture};
-use crate::tools::{no_more, root, run};
+use crate::tools::{no_more, root, run, select};
 use results::Record;
 use tables::CASES;
 
@@ -53,18 +52,6 @@ impl Options {
         no_more(args)?;
         Ok(options)
     }
-}
-
-/// The names in a list with commas, or all that are known if there is no list.
-pub fn select(list: Option<String>, known: &[&'static str]) -> Result<Vec<&'static str>> {
-    let Some(list) = list else { return Ok(known.into()) };
-    let words =
-        list.split(',').map(str::trim).filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("none"));
-    let find = |word| {
-        let found = known.iter().copied().find(|name| name.eq_ignore_ascii_case(word));
-        found.with_context(|| format!("{word:?} is not one of {}", known.join(", ")))
-    };
-    words.map(find).collect()
 }
 
 /// A library with the benchmarks built for it.
@@ -111,7 +98,6 @@ pub fn main(args: Arguments) -> Result<()> {
 }
 
 fn entrants(options: &Options, folder: &Path) -> Result<Vec<Entrant>> {
-    let prefix = options.prefix.clone().map_or_else(|| install::stage(Profile::Release), Ok)?;
     let peers = const { &PEERS }.iter().filter(|peer| options.peers.contains(&peer.name));
     let build = |library: Result<Library>| {
         let library = library?;
@@ -119,7 +105,11 @@ fn entrants(options: &Options, folder: &Path) -> Result<Vec<Entrant>> {
         let job = library.compile(&root().join("bench/job.c"), folder)?;
         Ok(Entrant { library, speed, job })
     };
-    [Library::weft(&prefix)].into_iter().chain(peers.map(|peer| peer.install())).map(build).collect()
+    [Library::weft(options.prefix.clone())]
+        .into_iter()
+        .chain(peers.map(|peer| peer.install()))
+        .map(build)
+        .collect()
 }
 
 impl Entrant {
@@ -181,18 +171,5 @@ impl Entrant {
             }
         }
         Ok(records)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lists_are_read_as_people_type_them() {
-        let pick = |list: &str| select(Some(list.into()), &["ompi", "mpich"]);
-        assert_eq!(pick("MPICH, ompi,").unwrap(), ["mpich", "ompi"]);
-        assert!(pick("none").unwrap().is_empty());
-        assert_eq!(pick("lam").unwrap_err().to_string(), r#""lam" is not one of ompi, mpich"#);
     }
 }

@@ -1,0 +1,202 @@
+//! Builds the C programs with an installed Weft's `mpicc`, and runs them under its launcher.
+//!
+//! Those in `standard/` ask only what the MPI standard does, so they can be checked on other libraries.
+//! Those in `promises/` ask what Weft adds.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+use tempfile::TempDir;
+
+const ABIS: [&str; 3] = ["standard", "mpich", "openmpi"];
+const LINKS: [&str; 2] = ["shm", "tcp"];
+const TIME_LIMIT: &str = "120";
+
+fn tool(name: &str) -> PathBuf {
+    let prefix = std::env::var_os("WEFT_TEST_PREFIX").expect("run these tests with `cargo xtask test`");
+    Path::new(&prefix).join("bin").join(name)
+}
+
+fn limited(program: PathBuf) -> Command {
+    let mut command = Command::new("timeout");
+    command.args(["--verbose", "--kill-after=5", TIME_LIMIT]).arg(program).stdin(Stdio::null());
+    command
+}
+
+fn launcher(link: &str, ranks: u32) -> Command {
+    let mut command = limited(tool("weft"));
+    command.args(["run", "--link", link, "-n", &ranks.to_string()]);
+    command
+}
+
+/// What a command did, for a failed assertion.
+fn describe(command: &Command, output: &Output) -> String {
+    let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    format!("{command:?} ended with {}\n{out}{errors}", output.status)
+}
+
+/// Runs a command that must succeed, say nothing on standard error, and end its output with `last`.
+#[track_caller]
+fn succeed(command: &mut Command, last: &str) {
+    let output = command.output().unwrap();
+    let right =
+        output.status.success() && output.stderr.is_empty() && output.stdout.ends_with(last.as_bytes());
+    assert!(right, "{}", describe(command, &output));
+}
+
+/// Runs a command that must fail and say all of `phrases`. Returns its exit status.
+#[track_caller]
+fn fail(command: &mut Command, phrases: &[&str]) -> Option<i32> {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    let right = !output.status.success() && phrases.iter().all(|phrase| said.contains(phrase));
+    assert!(right, "expected {phrases:?}: {}", describe(command, &output));
+    output.status.code()
+}
+
+fn passed(ranks: u32) -> String {
+    format!("passed on {ranks} ranks of Weft\n")
+}
+
+struct Program {
+    path: PathBuf,
+    _folder: TempDir,
+}
+
+impl Program {
+    fn build(name: &str, abi: &str) -> Program {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(name).with_extension("c");
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(format!("{}-{abi}", source.file_stem().unwrap().display()));
+        let mut mpicc = Command::new(tool("mpicc"));
+        mpicc.arg(format!("--abi={abi}")).args(["-O1", "-Wall", "-pthread"]).arg(source);
+        succeed(mpicc.arg("-o").arg(&path).arg("-lm"), "");
+        Program { path, _folder: folder }
+    }
+
+    #[track_caller]
+    fn passes(&self, link: &str, ranks: u32) {
+        succeed(launcher(link, ranks).arg(&self.path), &passed(ranks));
+    }
+
+    #[track_caller]
+    fn passes_on_both_links(&self, rank_counts: &[u32]) {
+        LINKS.iter().for_each(|link| rank_counts.iter().for_each(|&ranks| self.passes(link, ranks)));
+    }
+}
+
+/// The interfaces share the engine, so one of them covers the rank counts for all.
+fn check_everywhere(name: &str) {
+    for abi in ABIS {
+        let program = Program::build(name, abi);
+        succeed(&mut limited(program.path.clone()), &passed(1));
+        program.passes_on_both_links(if abi == "standard" { &[1, 2, 3, 5] } else { &[2] });
+    }
+}
+
+macro_rules! everywhere {
+    ($folder:literal: $($name:ident)+) => {$(
+        #[test]
+        fn $name() {
+            check_everywhere(concat!($folder, "/", stringify!($name)));
+        }
+    )+};
+}
+
+everywhere!("standard": attributes cartesian collectives communicators datatypes environment errors);
+everywhere!("standard": probe reductions requests send threads traffic);
+everywhere!("promises": bad_input cancel_send);
+
+#[test]
+fn progress() {
+    Program::build("promises/progress", "standard").passes_on_both_links(&[2, 3]);
+}
+
+#[test]
+fn reproducible() {
+    Program::build("promises/reproducible", "standard").passes_on_both_links(&[3, 4, 7]);
+}
+
+#[test]
+fn resources() {
+    Program::build("promises/resources", "standard").passes_on_both_links(&[2]);
+}
+
+#[test]
+fn large_counts() {
+    Program::build("promises/large_counts", "standard").passes_on_both_links(&[2]);
+}
+
+#[test]
+fn session_only() {
+    Program::build("promises/session_only", "standard").passes_on_both_links(&[1, 3]);
+}
+
+#[test]
+fn many_more_ranks_than_cores() {
+    Program::build("standard/traffic", "standard").passes_on_both_links(&[19]);
+}
+
+#[test]
+fn no_cross_memory_attach() {
+    let container = Program::build("no_cross_memory", "standard");
+    for name in ["standard/send", "standard/collectives", "standard/reductions", "promises/progress"] {
+        let program = Program::build(name, "standard");
+        succeed(launcher("shm", 2).arg(&container.path).arg(&program.path), &passed(2));
+
+        // Only one rank is confined, so that the kernel copies in one direction and not in the other.
+        let mut mixed = launcher("shm", 1);
+        mixed.arg(&container.path).arg(&program.path).args([":", "-n", "1"]).arg(&program.path);
+        succeed(&mut mixed, &passed(2));
+    }
+}
+
+#[test]
+fn the_interfaces_talk_to_each_other() {
+    let programs = ABIS.map(|abi| Program::build("standard/traffic", abi));
+    let mut job = launcher("shm", 1);
+    job.arg(&programs[0].path);
+    programs[1..].iter().for_each(|program| _ = job.args([":", "-n", "1"]).arg(&program.path));
+    succeed(&mut job, &passed(3));
+}
+
+#[test]
+fn a_fatal_error_ends_the_job_and_names_its_cause() {
+    for (abi, link) in ABIS.into_iter().zip(LINKS.into_iter().cycle()) {
+        let program = Program::build("promises/fatal", abi);
+        let ends = |test, phrases: &[&str]| fail(launcher(link, 3).arg(&program.path).arg(test), phrases);
+        ends("bad_rank", &["rank 1", "MPI_Send", "dest is 99"]);
+        ends("truncation", &["rank 1", "MPI_Recv", "12 bytes"]);
+        ends("no_finalize", &["rank 1", "MPI_Finalize"]);
+        assert_eq!(ends("aborted", &["rank 1", "MPI_Abort"]), Some(42));
+        assert_eq!(ends("killed", &["rank 1", "SIGKILL"]), Some(128 + 9));
+    }
+}
+
+#[test]
+fn a_program_built_with_another_header_is_told_so() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("standard/probe.c");
+    for (header, owner) in [("standard", "the standard ABI's mpi.h"), ("mpich", "MPICH's mpi.h")] {
+        let (object, program) = (folder.path().join("probe.o"), folder.path().join("probe"));
+        let mpicc = |abi: &str, args: &[&str], input: &Path, output: &Path| {
+            succeed(
+                Command::new(tool("mpicc")).args(["--abi", abi]).args(args).arg(input).arg("-o").arg(output),
+                "",
+            );
+        };
+        mpicc(header, &["-c"], &source, &object);
+        for library in ABIS.into_iter().filter(|abi| *abi != header) {
+            mpicc(library, &[], &object, &program);
+            fail(launcher("shm", 2).arg(&program), &["MPI_Comm_rank", "MPI_COMM_WORLD", owner]);
+        }
+    }
+}
+
+#[test]
+fn the_heat_example_matches_its_exact_solution() {
+    let program = Program::build("../examples/heat", "standard");
+    for ranks in [1, 2, 6] {
+        succeed(launcher("shm", ranks).arg(&program.path).arg("61"), "agrees with the exact solution\n");
+    }
+}

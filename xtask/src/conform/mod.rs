@@ -1,0 +1,63 @@
+//! `cargo xtask conform`: runs programs that others built, for other MPI libraries, on Weft.
+
+mod debian;
+mod osu;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use pico_args::Arguments;
+
+use crate::library::Library;
+use crate::tools::{no_more, select};
+
+/// For each job, in seconds.
+const TIME_LIMIT: u32 = 120;
+
+/// It installs what it needs and runs its checks. An error means that it could not start them.
+type Suite = fn(&Library, &mut Tally) -> Result<()>;
+
+const SUITES: [(&str, Suite); 4] =
+    [("osu", osu::suite), ("lammps", debian::lammps), ("hpcc", debian::hpcc), ("headers", debian::headers)];
+
+#[derive(Default)]
+struct Tally {
+    passed: usize,
+    failed: usize,
+}
+
+impl Tally {
+    fn check(&mut self, name: &str, check: impl FnOnce() -> Result<()>) {
+        let start = Instant::now();
+        match check() {
+            Ok(()) => {
+                println!("ok      {name} ({:.1} s)", start.elapsed().as_secs_f64());
+                self.passed += 1;
+            }
+            Err(error) => self.fail(name, &error),
+        }
+    }
+
+    fn fail(&mut self, name: &str, error: &anyhow::Error) {
+        println!("FAILED  {name}: {error:#}");
+        self.failed += 1;
+    }
+}
+
+pub fn main(mut args: Arguments) -> Result<()> {
+    let chosen = select(args.opt_value_from_str("--suites")?, &SUITES.map(|suite| suite.0))?;
+    let prefix: Option<PathBuf> = args.opt_value_from_str("--prefix")?;
+    no_more(args)?;
+    let weft = Library::weft(prefix)?;
+
+    let mut tally = Tally::default();
+    for (name, suite) in SUITES.iter().filter(|suite| chosen.contains(&suite.0)) {
+        if let Err(error) = suite(&weft, &mut tally) {
+            tally.fail(name, &error);
+        }
+    }
+    println!("{} passed, {} failed", tally.passed, tally.failed);
+    ensure!(tally.failed == 0, "some programs did not give their right results");
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! The OSU micro-benchmarks, as conda-forge builds them for MVAPICH, with their own validation.
+
+use anyhow::{Result, ensure};
+
+use super::{TIME_LIMIT, Tally};
+use crate::library::{Library, MVAPICH, capture, tail};
+
+/// Each with its number of ranks.
+const POINT_TO_POINT: [(&str, u32); 10] = [
+    ("osu_latency", 2),
+    ("osu_latency_mp", 2),
+    ("osu_latency_mt", 2),
+    ("osu_bw", 2),
+    ("osu_bibw", 2),
+    ("osu_mbw_mr", 4),
+    ("osu_multi_lat", 4),
+    ("persistent/osu_latency_persistent", 2),
+    ("persistent/osu_bw_persistent", 2),
+    ("persistent/osu_bibw_persistent", 2),
+];
+
+/// Each also has a nonblocking form.
+const COLLECTIVES: &str = "allgather allgatherv allreduce alltoall alltoallv alltoallw barrier bcast gather \
+                           gatherv reduce reduce_scatter reduce_scatter_block scatter scatterv";
+
+const SMALLEST: u32 = 4;
+
+struct Run {
+    link: &'static str,
+    ranks: u32,
+    largest: u32,
+}
+
+pub fn suite(weft: &Library, tally: &mut Tally) -> Result<()> {
+    let folder = MVAPICH.install()?.prefix.join("libexec/osu-micro-benchmarks/mpi");
+    let mut check = |group: &str, name: &str, Run { link, ranks, largest }| {
+        tally.check(&format!("{name} on {ranks} ranks over {link}"), || {
+            let mut job = weft.launcher(ranks, TIME_LIMIT);
+            job.args(["--link", link]).arg(folder.join(group).join(name)).args(["-i", "3", "-x", "1"]);
+            if name.ends_with("barrier") {
+                let output = capture(&mut job)?;
+                ensure!(rows(&output).count() == 1, "it printed no time:\n{output}");
+                return Ok(());
+            }
+            let output = capture(job.args(["-c", "-u", "1", "-m", &format!("{SMALLEST}:{largest}")]))?;
+            let valid = rows(&output).filter(|row| row.ends_with("Pass")).count();
+            let sizes = (largest / SMALLEST).ilog2() as usize + 1;
+            ensure!(valid == sizes, "{valid} of {sizes} sizes were valid:\n{}", tail(&output));
+            Ok(())
+        });
+    };
+
+    for (name, ranks) in POINT_TO_POINT {
+        check("pt2pt", name, Run { link: "shm", ranks, largest: 1 << 20 });
+        check("pt2pt", name, Run { link: "tcp", ranks, largest: 1 << 18 });
+    }
+    for name in
+        COLLECTIVES.split_whitespace().flat_map(|name| [format!("osu_{name}"), format!("osu_i{name}")])
+    {
+        check("collective", &name, Run { link: "shm", ranks: 2, largest: 1 << 22 });
+        check("collective", &name, Run { link: "shm", ranks: 5, largest: 1 << 18 });
+        check("collective", &name, Run { link: "tcp", ranks: 3, largest: 1 << 18 });
+    }
+    Ok(())
+}
+
+fn rows(output: &str) -> impl Iterator<Item = &str> {
+    output.lines().map(str::trim).filter(|line| line.starts_with(|first: char| first.is_ascii_digit()))
+}
