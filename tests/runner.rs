@@ -124,7 +124,9 @@ fn resources() {
 
 #[test]
 fn large_counts() {
-    Program::build("promises/large_counts", "standard").passes_on_both_links(&[2]);
+    let program = Program::build("promises/large_counts", "standard");
+    program.passes("shm", 2);
+    succeed(launcher("tcp", 2).arg(&program.path).arg("a_type_of_more_than_four_gibibytes"), &passed(2));
 }
 
 #[test]

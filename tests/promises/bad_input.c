@@ -96,7 +96,7 @@ TEST(buffers_and_pointers) {
   REFUSED(MPI_Send(NULL, 1, MPI_INT, next, 0, WORLD), MPI_ERR_BUFFER, "buf");
   REFUSED(MPI_Allreduce(out, MPI_IN_PLACE, 1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_BUFFER, "MPI_IN_PLACE");
   REFUSED(MPI_Bsend(out, 1, MPI_INT, next, 0, WORLD), MPI_ERR_BUFFER, "attach");
-  REFUSED(MPI_Comm_rank(WORLD, NULL), MPI_ERR_ARG, "NULL");
+  REFUSED(MPI_Comm_rank(WORLD, NULL), MPI_ERR_ARG, "rank is a null pointer");
   REFUSED(MPI_Pack(out, 4, MPI_INT, in, 15, &position, WORLD), MPI_ERR_TRUNCATE, "15");
   REFUSED(MPI_Dims_create(7, 2, (int[]){2, 0}), MPI_ERR_DIMS, "7");
   REFUSED(MPI_Sendrecv(out, 3, MPI_INT, next, 0, in, 2, MPI_INT, previous, 0, WORLD, MPI_STATUS_IGNORE),

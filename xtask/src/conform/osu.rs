@@ -37,6 +37,10 @@ pub fn suite(weft: &Library, tally: &mut Tally) -> Result<()> {
         tally.check(&format!("{name} on {ranks} ranks over {link}"), || {
             let mut job = weft.launcher(ranks, TIME_LIMIT);
             job.args(["--link", link]).arg(folder.join(group).join(name)).args(["-i", "3", "-x", "1"]);
+            if name == "osu_latency_mt" {
+                // It validates only with as many sending threads as receiving ones.
+                job.args(["-t", "2:2"]);
+            }
             if name.ends_with("barrier") {
                 let output = capture(&mut job)?;
                 ensure!(rows(&output).count() == 1, "it printed no time:\n{output}");
