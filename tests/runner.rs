@@ -202,3 +202,27 @@ fn the_heat_example_matches_its_exact_solution() {
         succeed(launcher("shm", ranks).arg(&program.path).arg("61"), "agrees with the exact solution\n");
     }
 }
+
+const GPU_PROGRAMS: [&str; 3] = ["gpu/messages", "gpu/reductions", "gpu/contexts"];
+
+#[test]
+fn hidden_gpus_draw_no_warning() {
+    for name in GPU_PROGRAMS {
+        let program = Program::build(name, "standard");
+        succeed(launcher("shm", 2).arg(&program.path).env("CUDA_VISIBLE_DEVICES", "-1"), "skipped: no GPU\n");
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU and MPS: cargo xtask test -p weft-tests -- --ignored"]
+fn gpu_buffers() {
+    // One after another, since a test watches the GPU's free memory.
+    for (name, abi) in GPU_PROGRAMS.into_iter().zip(ABIS) {
+        let program = Program::build(name, abi);
+        program.passes("tcp", 2);
+        for ranks in [1, 2, 3, 4, 7] {
+            program.passes("shm", ranks);
+            succeed(launcher("shm", ranks).arg("--mps").arg(&program.path), &passed(ranks));
+        }
+    }
+}

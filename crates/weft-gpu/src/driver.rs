@@ -56,6 +56,9 @@ pub trait Context: Send + Sync {
     /// Whether the context still exists.
     fn is_alive(&self) -> bool;
 
+    /// Whether an allocation has not been freed.
+    fn still_has(&self, allocation: &Allocation) -> bool;
+
     /// Makes the program's blocking copies and fills of an allocation, past and future, really finish
     /// before they return. By default they may still be under way, which only its own streams respect.
     fn order(&self, base: u64) -> Result<(), Error>;

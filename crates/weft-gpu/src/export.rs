@@ -1,6 +1,8 @@
 //! How one process names its memory to another.
 
-use crate::driver::Handle;
+use rustc_hash::FxHashMap;
+
+use crate::driver::{Allocation, Context, Handle};
 
 /// A place in memory that another process on this node can map. It travels as plain bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,6 +18,48 @@ pub struct Export {
     pub(crate) len: u64,
     pub(crate) offset: u64,
     pub(crate) kind: u64,
+    pub(crate) live: Live,
+}
+
+/// A filter of the allocations that an owner has exported and not freed, with a bit for each id modulo 256.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Live([u64; 4]);
+
+impl Live {
+    fn with(mut self, id: u64) -> Self {
+        self.0[id as usize / 64 % 4] |= 1 << (id % 64);
+        self
+    }
+
+    pub(crate) fn may_hold(self, id: u64) -> bool {
+        self.with(id) == self
+    }
+}
+
+/// What one owner has exported. Weft is not told when the program frees memory, so it looks whenever a new
+/// allocation turns up, and peers unmap what has gone before they map that.
+#[derive(Default)]
+pub(crate) struct Exported {
+    allocations: FxHashMap<u64, Allocation>,
+    live: Live,
+    since_look: usize,
+}
+
+impl Exported {
+    pub(crate) fn add(&mut self, allocation: &Allocation, context: &dyn Context) -> Live {
+        if self.allocations.insert(allocation.id, *allocation).is_none() {
+            self.live = self.live.with(allocation.id);
+            self.since_look += 1;
+            // With very many allocations it looks less often, which keeps the cost of each constant.
+            if self.since_look * 64 >= self.allocations.len() {
+                self.since_look = 0;
+                self.allocations.retain(|_, known| context.still_has(known));
+                self.live = self.allocations.keys().copied().fold(Live::default(), Live::with);
+            }
+        }
+        self.live
+    }
 }
 
 // SAFETY: it is `repr(C)`, and all integers with no padding between them.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use weft_host::segment::Segment;
 
 use crate::driver::{Allocation, Card, Context};
-use crate::export::new_owner;
+use crate::export::{Exported, new_owner};
 use crate::imports::Imports;
 use crate::kernel::{Reducer, Work};
 use crate::staging::{Arena, GPU_STAGING};
@@ -22,6 +22,7 @@ pub struct Gpu {
     pub(crate) context: Arc<dyn Context>,
     card: Card,
     owner: u64,
+    exported: Mutex<Exported>,
     imports: Mutex<Imports>,
     staging: Mutex<Option<Arena>>,
     scratch: Mutex<Scratch>,
@@ -83,6 +84,7 @@ impl Gpu {
             context: context.into(),
             card,
             owner: new_owner(),
+            exported: Mutex::default(),
             imports: Mutex::new(Imports::new(card.memory / IMPORT_SHARE)),
             staging: Mutex::default(),
             scratch: Mutex::new(Scratch { segment, device }),
@@ -144,7 +146,8 @@ impl Gpu {
             return None;
         }
         let handle = self.context.export(base).ok()?;
-        Some(Export { handle, owner: self.owner, id, base, len, offset: 0, kind: Export::BUFFER })
+        let live = lock(&self.exported).add(allocation, &*self.context);
+        Some(Export { handle, owner: self.owner, id, base, len, offset: 0, kind: Export::BUFFER, live })
     }
 
     pub(crate) fn scratch(&self) -> MutexGuard<'_, Scratch> {

@@ -3,10 +3,10 @@
 //! Mapping takes over 100 µs, so mappings are kept. But memory that a peer frees does not return to the
 //! GPU while it is mapped, so those of programs' buffers are bounded in bytes and expire when idle.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use weft_host::segment::Segment;
 
 use crate::driver::Context;
@@ -83,14 +83,14 @@ impl Entry {
 }
 
 pub(crate) struct Imports {
-    entries: HashMap<(u64, u64), Entry>,
+    entries: FxHashMap<(u64, u64), Entry>,
     /// The most bytes of peers' buffers to keep mapped. Those in use may exceed it.
     budget: u64,
 }
 
 impl Imports {
     pub(crate) fn new(budget: u64) -> Self {
-        Self { entries: HashMap::new(), budget }
+        Self { entries: FxHashMap::default(), budget }
     }
 
     pub(crate) fn get(&mut self, context: &Arc<dyn Context>, export: &Export) -> Option<Import> {
@@ -109,12 +109,16 @@ impl Imports {
     }
 
     fn make_room(&mut self, new: &Export) {
-        // An owner that uses addresses again has freed what was there.
+        if new.kind != Export::BUFFER {
+            return;
+        }
         self.entries.retain(|_, Entry { export: old, .. }| {
-            old.owner != new.owner || old.base >= new.base + new.len || new.base >= old.base + old.len
+            // An owner that uses addresses again has freed what was there, whatever the filter says.
+            let is_apart = old.base >= new.base + new.len || new.base >= old.base + old.len;
+            old.owner != new.owner || is_apart && new.live.may_hold(old.id)
         });
         let mut total = new.len + self.entries.values().map(Entry::cost).sum::<u64>();
-        while new.kind == Export::BUFFER && total > self.budget {
+        while total > self.budget {
             let idle = self.entries.iter().filter(|(_, entry)| entry.is_evictable());
             let Some((&oldest, entry)) = idle.min_by_key(|(_, entry)| entry.used) else { break };
             total -= entry.cost();

@@ -14,6 +14,8 @@ use crate::{Error, Export, Gpu, Ticket};
 const SHORT_COPY: usize = 32 << 10;
 /// Room between the two rows, so that the driver cannot merge them.
 const ROW_GAP: usize = 64;
+/// Up to this length, our pinned bounce buffer is quicker than the driver's way to pageable memory.
+const BOUNCED_DOWNLOAD: usize = 8 << 10;
 /// Longer runs are cut, so that each has as many threads as it can use.
 const LONGEST_RUN: usize = 16 << 10;
 
@@ -124,7 +126,7 @@ impl Region {
     /// `out` is valid for writing `len` bytes.
     pub unsafe fn download(&self, offset: usize, out: *mut u8, len: usize) -> Result<(), Error> {
         let dense = self.run(offset, len)?;
-        if let Some(address) = dense.filter(|_| len >= SHORT_COPY) {
+        if let Some(address) = dense.filter(|_| len > BOUNCED_DOWNLOAD) {
             // SAFETY: the caller vouches for `out`, and the region's maker for the region.
             return unsafe { self.gpu.context.copy(out as u64, address, len) };
         }

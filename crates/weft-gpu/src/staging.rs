@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use weft_host::segment::Segment;
 
-use crate::export::{Export, new_owner};
+use crate::export::{Export, Live, new_owner};
 
 pub(crate) const GPU_STAGING: usize = 32 << 20;
 const HOST_STAGING: usize = 8 << 20;
@@ -96,6 +96,7 @@ impl HostStaging {
             len: HOST_STAGING as u64,
             offset: 0,
             kind: Export::HOST_STAGING,
+            live: Live::default(),
         };
         Ok(Self { arena: Arena::new(whole), _memory: (segment, descriptor) })
     }

@@ -248,6 +248,10 @@ impl Context for Process {
         true
     }
 
+    fn still_has(&self, allocation: &Allocation) -> bool {
+        lock(&self.space).find(allocation.base).is_some_and(|(found, _)| found.id == allocation.id)
+    }
+
     fn order(&self, _: u64) -> Result<(), Error> {
         Ok(())
     }

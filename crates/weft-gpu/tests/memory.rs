@@ -104,25 +104,30 @@ fn a_buffer_is_mapped_once_and_a_refusal_is_remembered() {
 }
 
 #[test]
-fn a_reused_address_replaces_its_stale_mapping() {
+fn a_freed_buffer_is_unmapped_when_its_owner_offers_another() {
     let pair = Pair::new(0);
-    for _ in 0..5 {
+    assert!(pair.touch(&pair.export(7).unwrap()));
+    for round in 0..6 {
         let memory = pair.owner.0.alloc(&[0; 1000], true);
         let buffer = region(&pair.owner.1, memory, 1000, &Layout::BYTE).unwrap().unwrap();
         assert!(pair.touch(&buffer.export().unwrap()));
+        assert_eq!(pair.machine.counts().imported_bytes, 1007);
         pair.owner.0.free(memory);
+        if round % 2 == 0 {
+            // The next buffer gets another address.
+            pair.owner.0.alloc(&[0; 1000], true);
+        }
     }
-    let counts = pair.machine.counts();
-    assert_eq!((counts.imports, counts.imported_bytes), (5, 1000));
+    assert_eq!(pair.machine.counts().imports, 7);
 }
 
 #[test]
 fn mappings_keep_to_their_budget_and_the_least_recent_goes() {
     let (pair, budget) = (Pair::new(0), Machine::MEMORY / 8);
     assert!(pair.export(budget + 1).is_none());
-    let exports = [(); 3].map(|()| pair.export(budget / 2).unwrap());
+    let buffers = [(); 3].map(|()| bytes(&pair.owner.0, &pair.owner.1, budget as usize / 2));
     for index in [0, 1, 0, 2, 0] {
-        assert!(pair.touch(&exports[index]));
+        assert!(pair.touch(&buffers[index].export().unwrap()));
     }
     let counts = pair.machine.counts();
     assert_eq!((counts.imports, counts.imported_bytes), (3, budget));

@@ -100,7 +100,11 @@ impl Context for CudaContext {
     }
 
     fn is_alive(&self) -> bool {
-        self.api.attributes(self.counters.base, [BUFFER_ID]) == [self.counters.id]
+        self.still_has(&self.counters)
+    }
+
+    fn still_has(&self, allocation: &Allocation) -> bool {
+        self.api.attributes(allocation.base, [BUFFER_ID]) == [allocation.id]
     }
 
     fn order(&self, base: u64) -> Result<(), Error> {

@@ -1,8 +1,9 @@
 //! Loading and starting the kernels. Every call here needs the stream's context to be current.
 
-use std::collections::HashMap;
 use std::ffi::{CStr, c_void};
 use std::ptr::from_ref;
+
+use rustc_hash::FxHashMap;
 
 use super::api::{Api, KernelNode, Object, fetch};
 use crate::Error;
@@ -52,8 +53,8 @@ pub(super) struct Launcher {
     multiprocessors: u64,
     started: u64,
     modules: [Option<Object>; MODULES.len()],
-    functions: HashMap<&'static CStr, Object>,
-    history: HashMap<(Work, bool), History>,
+    functions: FxHashMap<&'static CStr, Object>,
+    history: FxHashMap<(Work, bool), History>,
 }
 
 impl Launcher {
