@@ -34,6 +34,9 @@ pub enum Failure {
         rank: usize,
         program: Pid,
     },
+    /// Every rank exited with success, and none had finished. MPICH's launcher lets that pass, so programs
+    /// that do it exist.
+    AllLeft,
     Stuck(Stuck),
     Aborted {
         rank: usize,
@@ -95,6 +98,7 @@ impl Failure {
                 };
                 (format!("{} {how}", name(rank)), status(rank))
             }
+            Failure::AllLeft => ("warning: every rank exited without calling MPI_Finalize".into(), 0),
             Failure::Stuck(Stuck { absent, waiter, joined }) => {
                 let how = match processes[absent].end {
                     Some(end) if !joined => format!("{} without calling MPI_Init", end.describe()),

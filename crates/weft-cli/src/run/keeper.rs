@@ -24,6 +24,8 @@ use crate::say;
 
 /// After a failure, other ranks get this long to end by themselves: one may be printing the reason.
 const LAST_WORDS: Duration = Duration::from_millis(150);
+/// They get this long if the first exited with 0, as all may be about to. One that needs it fails at once.
+const STRAGGLERS: Duration = Duration::from_millis(1500);
 /// After the last rank, what it left behind gets this long: it may be a `tee` or `gzip` of its output.
 const LEFTOVERS: Duration = Duration::from_millis(500);
 /// From the launcher's own SIGTERM to its SIGKILL.
@@ -230,9 +232,25 @@ impl Keeper<'_> {
             }
             (None, _) => self.fail(Failure::Ended { rank }),
         }
-        if self.running.is_empty() && self.failure.is_none() {
+        if let Some(Failure::Left { rank: first, .. }) = self.failure
+            && self.left_content(rank)
+        {
+            if (0..self.processes.len()).all(|rank| self.left_content(rank)) {
+                self.failure = Some(Failure::AllLeft);
+            } else if rank == first {
+                self.schedule(STRAGGLERS, Step::Terminate);
+            }
+        }
+        if self.running.is_empty() && matches!(self.failure, None | Some(Failure::AllLeft)) {
             self.schedule(LEFTOVERS, Step::Terminate);
         }
+    }
+
+    /// Whether a rank's program exited with 0, unasked and unfinished. A script's status does not count,
+    /// since it may hide a crash.
+    fn left_content(&self, rank: usize) -> bool {
+        let Process { pid, end } = self.processes[rank];
+        !self.terminating && end == Some(End::Exited(0)) && self.roster.active(rank) == Some(pid)
     }
 
     fn on_request(&mut self, id: Id, pid: Pid, request: Option<Request>) -> Result<()> {

@@ -66,6 +66,18 @@ fn a_rank_that_never_joins_fails_those_who_wait() {
 }
 
 #[test]
+fn ranks_that_all_forget_to_finalize_get_a_warning() {
+    let scratch = with_rank();
+    scratch.fails(
+        "mpiexec -n 2 rank all-exit 0",
+        0,
+        "warning: every rank exited without calling MPI_Finalize",
+    );
+    scratch.fails("mpiexec -n 2 rank all-exit 3", 3, "exited with status 3 without calling MPI_Finalize");
+    scratch.fails("mpiexec -n 2 sh -c 'rank all-exit 3; true'", 1, "without calling MPI_Finalize");
+}
+
+#[test]
 fn an_error_after_finalize_lets_the_others_finish() {
     let outcome =
         with_rank().fails("mpiexec -n 2 rank exit-after 4", 4, "rank 1 on HOST exited with status 4");

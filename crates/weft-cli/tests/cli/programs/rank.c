@@ -16,6 +16,7 @@ int main(int argc, char **argv) {
   printf("%d of %d\n", rank, size);
   MPI_Barrier(MPI_COMM_WORLD);
 
+  if (!strcmp(action, "all-exit")) return usleep(300000 * rank), atoi(argument);
   int last = rank == size - 1;
   if (last && !strcmp(action, "exit")) return atoi(argument);
   if (last && !strcmp(action, "raise")) raise(atoi(argument));
