@@ -37,14 +37,13 @@ impl Abi {
     }
 }
 
-/// The families of functions that are exported but not built: a title, and the members' names.
-pub fn unbuilt() -> Vec<(&'static str, Vec<&'static str>)> {
-    sections(functions::TABLE)
-        .filter_map(|(heading, lines)| {
-            let names = lines.iter().filter_map(|line| line.split('(').next()).collect();
-            Some((heading.strip_prefix("[-] ")?, names))
-        })
-        .collect()
+/// The name of each function in the table, and whether it is built.
+pub fn inventory() -> Vec<(&'static str, bool)> {
+    let section = |(heading, lines): (&'static str, Vec<&'static str>)| {
+        let built = !heading.starts_with("[-]");
+        lines.into_iter().filter_map(move |line| Some((line.split_once('(')?.0, built)))
+    };
+    sections(functions::TABLE).flat_map(section).collect()
 }
 
 /// Cuts a table into its `[headings]` and the lines below each, less comments and blank lines.
