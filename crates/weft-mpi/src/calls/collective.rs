@@ -8,6 +8,12 @@ use super::prelude::*;
 /// The arguments that describe a block for each rank.
 pub trait Blocked: Copy {
     fn address(self) -> Address;
+
+    /// The first block, if the rest follow it.
+    fn first(self) -> Option<Data> {
+        None
+    }
+
     fn check(self, launch: &mut Launch) -> Result<Checked>;
 }
 
@@ -27,6 +33,10 @@ impl Checked {
 }
 
 impl Blocked for Data {
+    fn first(self) -> Option<Data> {
+        Some(self)
+    }
+
     fn address(self) -> Address {
         self.address
     }
@@ -47,10 +57,32 @@ impl Blocked for Varying {
     }
 }
 
-/// This rank's own block, which may be in place if the rank also has all the blocks.
+/// Refuses one buffer given for both sending and receiving, which would lose data.
 #[inline(always)]
-fn own(launch: &mut Launch, data: Data, has_all: bool) -> Result<Option<Buffer<'static>>> {
-    if has_all && data.address.is_in_place() { Ok(None) } else { launch.buffer(data).map(Some) }
+fn check_apart(one: Option<Data>, other: Option<Data>) -> Result {
+    let Some((one, other)) = one.zip(other) else { return Ok(()) };
+    let same = one.address.value == other.address.value && one.datatype.word == other.datatype.word;
+    if same && one.region()?.bytes() > 0 {
+        fail!(
+            Buffer,
+            "{} is the same as {}: pass MPI_IN_PLACE",
+            one.address.parameter,
+            other.address.parameter
+        );
+    }
+    Ok(())
+}
+
+/// This rank's own block, which may be in place if the rank also has `all` the blocks.
+#[inline(always)]
+fn own(launch: &mut Launch, data: Data, all: Option<impl Blocked>) -> Result<Option<Buffer<'static>>> {
+    match all {
+        Some(_) if data.address.is_in_place() => return Ok(None),
+        // On the first rank that is just its own block, which older programs pass.
+        Some(all) if launch.comm.rank() != 0 => check_apart(Some(data), all.first())?,
+        _ => {}
+    }
+    launch.buffer(data).map(Some)
 }
 
 pub fn barrier(comm: Handle<Comm>, form: Form) -> Result {
@@ -66,8 +98,10 @@ pub fn bcast(data: Data, root: Int, comm: Handle<Comm>, form: Form) -> Result {
 pub fn gather(send: Data, receive: impl Blocked, root: Int, comm: Handle<Comm>, form: Form) -> Result {
     let mut launch = form.on(comm)?;
     let (root, is_root) = launch.root(root)?;
-    let (send, receive) =
-        (own(&mut launch, send, is_root)?, is_root.then(|| receive.check(&mut launch)).transpose()?);
+    let (send, receive) = (
+        own(&mut launch, send, is_root.then_some(receive))?,
+        is_root.then(|| receive.check(&mut launch)).transpose()?,
+    );
     launch.run(receive, move |receive| Collective::Gather {
         send,
         receive: receive.as_ref().map(Checked::blocks),
@@ -78,8 +112,10 @@ pub fn gather(send: Data, receive: impl Blocked, root: Int, comm: Handle<Comm>, 
 pub fn scatter(send: impl Blocked, receive: Data, root: Int, comm: Handle<Comm>, form: Form) -> Result {
     let mut launch = form.on(comm)?;
     let (root, is_root) = launch.root(root)?;
-    let (send, receive) =
-        (is_root.then(|| send.check(&mut launch)).transpose()?, own(&mut launch, receive, is_root)?);
+    let (send, receive) = (
+        is_root.then(|| send.check(&mut launch)).transpose()?,
+        own(&mut launch, receive, is_root.then_some(send))?,
+    );
     launch.run(send, move |send| Collective::Scatter {
         send: send.as_ref().map(Checked::blocks),
         receive,
@@ -89,12 +125,13 @@ pub fn scatter(send: impl Blocked, receive: Data, root: Int, comm: Handle<Comm>,
 
 pub fn allgather(send: Data, receive: impl Blocked, comm: Handle<Comm>, form: Form) -> Result {
     let mut launch = form.on(comm)?;
-    let (send, receive) = (own(&mut launch, send, true)?, receive.check(&mut launch)?);
+    let (send, receive) = (own(&mut launch, send, Some(receive))?, receive.check(&mut launch)?);
     launch.run(receive, move |receive| Collective::Allgather { send, receive: receive.blocks() })
 }
 
 pub fn alltoall<B: Blocked>(send: B, receive: B, comm: Handle<Comm>, form: Form) -> Result {
     let mut launch = form.on(comm)?;
+    check_apart(send.first(), receive.first())?;
     let send = (!send.address().is_in_place()).then(|| send.check(&mut launch)).transpose()?;
     let receive = receive.check(&mut launch)?;
     launch.run((send, receive), |(send, receive)| Collective::Alltoall {

@@ -5,13 +5,12 @@ use std::os::unix::ffi::OsStringExt;
 
 use super::prelude::*;
 
-/// Sets the keys of `MPI_INFO_ENV` that are known.
+/// Sets the keys of `MPI_INFO_ENV` that need no job.
 pub(super) fn describe_environment(info: &Info) {
     let mut arguments = env::args_os().map(OsStringExt::into_vec);
     let known = [
         ("command", arguments.next()),
         ("argv", Some(arguments.collect::<Vec<_>>().join(&b' '))),
-        ("maxprocs", runtime::job().map(|job| job.size().to_string().into())),
         ("host", Some(rustix::system::uname().nodename().to_bytes().into())),
         ("arch", Some(env::consts::ARCH.into())),
         ("wdir", env::current_dir().ok().map(|folder| folder.into_os_string().into_vec())),
@@ -50,7 +49,7 @@ pub fn info_create(info: Slot<Info>) -> Result {
 }
 
 pub fn info_create_env(_argc: Int, _argv: Address, info: Slot<Info>) -> Result {
-    let environment = Info::clone(Entry::find(Id::named(NamedInfo::InfoEnv)).expect("it is predefined"));
+    let environment = Info::default();
     describe_environment(&environment);
     info.create(environment)
 }

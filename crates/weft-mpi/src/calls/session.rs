@@ -53,6 +53,7 @@ fn start_world(level: ThreadLevel) -> Result {
     }
     let environment = Entry::<Info>::find(Id::named(NamedInfo::InfoEnv)).expect("it is predefined");
     info::describe_environment(environment);
+    environment.set("maxprocs", session.engine.world().size().to_string());
     environment.set("thread_level", level.name());
     WORLD.get_or_init(|| World { session, main_thread: this_thread(), finalized: false.into() });
     Ok(())

@@ -73,8 +73,9 @@ impl Search {
     fn descend(&mut self, rest: u32, count: u32) {
         let power = |factor: u32| factor.saturating_pow(count);
         if let Some((&first, &last)) = self.chosen.first().zip(self.chosen.last()) {
-            // To improve on the best, every factor must be at least `least`.
-            let least = (first + 1).saturating_sub(self.spread);
+            // To improve on the best, every factor must be at least `least`. Of two equal spreads, the
+            // one between larger factors is better, and those are tried later.
+            let least = (first + u32::from(self.best.first() == Some(&first))).saturating_sub(self.spread);
             if last < least || power(least) > rest {
                 return;
             }
@@ -117,6 +118,7 @@ mod tests {
         assert_eq!(Cartesian::balance(i32::MAX as u32, 2), [i32::MAX as u32, 1]);
         assert_eq!(Cartesian::balance(1 << 30, 40), [vec![2; 30], vec![1; 10]].concat());
         assert_eq!(Cartesian::balance(2_095_133_040, 9).iter().product::<u32>(), 2_095_133_040);
+        assert_eq!(Cartesian::balance(5040, 3), [21, 16, 15]);
         assert_eq!(Cartesian::balance(1, 0), []);
     }
 
