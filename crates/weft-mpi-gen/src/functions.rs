@@ -65,7 +65,7 @@ pub struct Function {
     pub target: Option<Target>,
     pub hot: bool,
     pub quiet: bool,
-    twinned: bool,
+    pub twinned: bool,
 }
 
 impl Function {

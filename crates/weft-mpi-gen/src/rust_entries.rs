@@ -2,7 +2,7 @@
 //!
 //! Each function gets one body, which turns machine words into typed arguments and calls the
 //! implementation. Each ABI and twin gets an `extern "C"` function that widens its arguments to words
-//! and calls that body.
+//! and calls that body. A hot one holds a copy of the body instead, in which the ABI is a constant.
 
 use std::collections::BTreeSet;
 
@@ -14,12 +14,16 @@ use crate::{Abi, join};
 pub fn rust_entries() -> String {
     let functions = functions();
     let names = names();
-    let mut text: String = functions.iter().map(|function| body(function, &names)).collect();
+    let mut text: String = functions
+        .iter()
+        .filter(|function| !function.hot || function.twinned)
+        .map(|function| shared(function, &names))
+        .collect();
     for abi in Abi::ALL {
         let (mut entries, mut table) = (String::new(), Vec::new());
         for function in &functions {
             for (name, large) in function.exports() {
-                entries += &entry(function, &name, number(&names, &name), abi, large);
+                entries += &entry(function, &name, &names, abi, large);
                 table.push(format!("Entry({name} as *const ())"));
             }
         }
@@ -65,15 +69,20 @@ fn body(function: &Function, names: &[String]) -> String {
         _ => None,
     });
     let owner = if function.quiet { "Owner::Caller" } else { owner.as_deref().unwrap_or("Owner::Process") };
-    let (result, work) = match function.result {
-        None => ("i32", format!("boundary(call, {owner}, #[inline(always)] move || {work})")),
-        Some(Kind::Double) => ("f64", work),
-        Some(kind) => ("usize", format!("answer::<{}, _>(call, move || Ok({work}))", kind.rust_type())),
-    };
-    let inline = if function.hot { "always" } else { "never" };
-    let (name, parameters) = (&function.name, join(words(function), "", |(i, _)| format!(", a{i}: usize")));
+    match function.result {
+        None => format!("boundary(call, {owner}, #[inline(always)] move || {work})"),
+        Some(Kind::Double) => work,
+        Some(kind) => format!("answer::<{}, _>(call, move || Ok({work}))", kind.rust_type()),
+    }
+}
+
+/// The function that the entry points call, unless they are hot.
+fn shared(function: &Function, names: &[String]) -> String {
+    let parameters = join(words(function), "", |(i, _)| format!(", a{i}: usize"));
+    let (name, body) = (&function.name, body(function, names));
+    let result = function.result.map_or("i32", |kind| if kind == Kind::Double { "f64" } else { "usize" });
     format!(
-        "#[inline({inline})] unsafe fn {name}(call: Call{parameters}) -> {result} {{ unsafe {{ {work} }} }}\n"
+        "#[inline(never)] unsafe fn {name}(call: Call{parameters}) -> {result} {{ unsafe {{ {body} }} }}\n"
     )
 }
 
@@ -104,16 +113,21 @@ fn invocation(function: &Function, target: &Target, names: &[String]) -> String 
     format!("{}({})", target.path, arguments.join(", "))
 }
 
-fn entry(function: &Function, name: &str, number: usize, abi: Abi, large: bool) -> String {
+fn entry(function: &Function, name: &str, names: &[String], abi: Abi, large: bool) -> String {
     let parameters = join(words(function), ", ", |(i, parameter)| match parameter.shape {
         Shape::Value => format!("a{i}: {}", parameter.kind.machine_type(abi, large)),
         _ => format!("a{i}: usize"),
     });
-    let arguments = join(words(function), "", |(i, _)| format!(", a{i} as usize"));
+    let call = format!("Call {{ abi: Abi::{abi:?}, name: {}, large: {large} }}", number(names, name));
+    let widened = join(words(function), "", |(i, _)| format!("let a{i} = a{i} as usize; "));
+    let work = if function.hot && !large {
+        body(function, names)
+    } else {
+        format!("super::{}(call{})", function.name, join(words(function), "", |(i, _)| format!(", a{i}")))
+    };
     let result = function.result.map_or("i32", |kind| kind.machine_type(abi, large));
     format!(
-        "unsafe extern \"C\" fn {name}({parameters}) -> {result} {{ unsafe {{ \
-         super::{}(Call {{ abi: Abi::{abi:?}, name: {number}, large: {large} }}{arguments}) as {result} }} }}\n",
-        function.name
+        "unsafe extern \"C\" fn {name}({parameters}) -> {result} {{ \
+         const call: Call = {call}; {widened}unsafe {{ {work} as {result} }} }}\n"
     )
 }

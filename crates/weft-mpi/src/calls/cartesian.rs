@@ -40,6 +40,7 @@ pub fn cart_create(
     _reorder: bool,
     out: Slot<Comm>,
 ) -> Result {
+    out.set(Comm::null());
     let comm = comm.get()?;
     let (grid, inside) = describe(comm, ndims, dims, periods)?;
     attach(comm, inside.then_some(0), Topology::Cartesian(grid), out)
