@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::{mem, ptr};
 
@@ -53,21 +53,9 @@ impl Id {
 
     #[inline(always)]
     pub fn from_word(abi: Abi, kind: Kind, word: usize) -> Option<Id> {
-        if Id::payload(kind, word).is_some() {
-            return Some(Id(word as u32));
-        }
-        let mut at = bucket_of(word);
-        loop {
-            let bucket = &BUCKETS[abi as usize][at];
-            let id = Id(bucket.id.load(Relaxed));
-            // The kind is part of the key: MPICH's null request and null message are equal.
-            if bucket.word.load(Relaxed) == word && id.is(kind) {
-                return Some(id);
-            }
-            if id.0 == 0 {
-                return None;
-            }
-            at = (at + 1) % BUCKET_COUNT;
+        match Id::payload(kind, word) {
+            Some(_) => Some(Id(word as u32)),
+            None => position(abi, kind, word).map(|index| Id::predefined(kind, index.into())),
         }
     }
 
@@ -98,34 +86,61 @@ impl Id {
 
 const BUCKET_COUNT: usize = 512;
 
+/// A predefined handle, or no handle if `kind` is zero. The kind is part of the key because MPICH's null
+/// request and null message are equal.
 struct Bucket {
     word: AtomicUsize,
-    id: AtomicU32,
+    kind: AtomicU8,
+    index: AtomicU8,
+}
+
+impl Bucket {
+    const fn empty() -> Bucket {
+        const { assert!(PREDEFINED.len() <= 256) };
+        Bucket { word: AtomicUsize::new(0), kind: AtomicU8::new(0), index: AtomicU8::new(0) }
+    }
 }
 
 // Written while a facade loads, before any call through it, so relaxed loads suffice.
-static BUCKETS: [[Bucket; BUCKET_COUNT]; 3] =
-    [const { [const { Bucket { word: AtomicUsize::new(0), id: AtomicU32::new(0) } }; BUCKET_COUNT] }; 3];
+static BUCKETS: [[Bucket; BUCKET_COUNT]; 3] = [const { [const { Bucket::empty() }; BUCKET_COUNT] }; 3];
 static WORDS: [[AtomicUsize; PREDEFINED.len()]; 3] =
     [const { [const { AtomicUsize::new(0) }; PREDEFINED.len()] }; 3];
 
+/// The bucket that holds a handle, or else the empty one where it would go.
 #[inline(always)]
-fn bucket_of(word: usize) -> usize {
-    word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - BUCKET_COUNT.ilog2())
+fn bucket(abi: Abi, kind: Kind, word: usize) -> Result<&'static Bucket, &'static Bucket> {
+    let mut at = word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - BUCKET_COUNT.ilog2());
+    loop {
+        let bucket = &BUCKETS[abi as usize][at];
+        if bucket.word.load(Relaxed) == word && bucket.kind.load(Relaxed) == kind as u8 {
+            return Ok(bucket);
+        }
+        collided();
+        if bucket.kind.load(Relaxed) == 0 {
+            return Err(bucket);
+        }
+        at = (at + 1) % BUCKET_COUNT;
+    }
+}
+
+/// Marks a path as rare.
+#[cold]
+#[inline(always)]
+fn collided() {}
+
+/// Where a handle is in `PREDEFINED`.
+#[inline(always)]
+fn position(abi: Abi, kind: Kind, word: usize) -> Option<u8> {
+    bucket(abi, kind, word).ok().map(|bucket| bucket.index.load(Relaxed))
 }
 
 /// Records an ABI's predefined handles, given in the order of `PREDEFINED`.
 pub fn bind(abi: Abi, words: &[usize; PREDEFINED.len()]) {
-    let buckets = &BUCKETS[abi as usize];
     for (index, (handle, &word)) in PREDEFINED.iter().zip(words).enumerate() {
-        let id = Id::predefined(handle.kind, index);
-        if handle.integers[abi as usize].is_none() || Id::from_word(abi, handle.kind, word).is_some() {
-            continue;
-        }
-        let mut probes = buckets.iter().cycle().skip(bucket_of(word)).take(BUCKET_COUNT);
-        if let Some(bucket) = probes.find(|bucket| bucket.id.load(Relaxed) == 0) {
+        if let (Some(_), Err(bucket)) = (handle.integers[abi as usize], bucket(abi, handle.kind, word)) {
             bucket.word.store(word, Relaxed);
-            bucket.id.store(id.0, Relaxed);
+            bucket.kind.store(handle.kind as u8, Relaxed);
+            bucket.index.store(index as u8, Relaxed);
             WORDS[abi as usize][index].store(word, Relaxed);
         }
     }
@@ -216,6 +231,17 @@ impl<T: Object> Entry<T> {
         unsafe { &*entry }
     }
 
+    /// The entry that a handle of the program's refers to.
+    #[inline(always)]
+    pub fn from_word(abi: Abi, word: usize) -> Option<Ref<T>> {
+        if Id::payload(T::KIND, word).is_some() {
+            return Entry::find(Id(word as u32));
+        }
+        let header = FIRST[usize::from(position(abi, T::KIND, word)?)].load(Acquire);
+        // SAFETY: a predefined slot is empty or holds, for ever, an entry of the slot's kind.
+        unsafe { header.cast::<Entry<T>>().as_ref() }
+    }
+
     /// The entry, if the program has not freed it.
     #[inline(always)]
     pub fn find(id: Id) -> Option<Ref<T>> {
@@ -271,7 +297,7 @@ impl<T: Object> Entry<T> {
 
     /// Makes the handle invalid without ever dropping the object.
     pub fn retire(&self) {
-        self.header.users.store(0, Relaxed);
+        slot(self.id().slot()).expect("its chunk exists").store(ptr::null_mut(), Release);
     }
 
     /// Every entry of this kind. No other thread may be freeing handles.

@@ -60,7 +60,7 @@ impl<T: Handled> Handle<T> {
 
     #[inline(always)]
     pub fn get(self) -> Result<Ref<T>> {
-        self.id().and_then(Entry::find).ok_or_else(|| self.invalid())
+        Entry::from_word(self.abi(), self.word).ok_or_else(move || self.invalid())
     }
 
     /// The object, or `None` for the null handle.

@@ -1,6 +1,6 @@
 //! Integers of every width: counts, ranks, tags, displacements.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use super::{Argument, Encode, Parameter, Stored, Width};
 use crate::abi::{Abi, Class, Enumerated};
@@ -39,15 +39,20 @@ impl Int {
     }
 
     /// An error that says "`name` is `value`, `why`".
-    #[cold]
-    #[inline(never)]
+    #[inline(always)]
     pub fn refuse(self, class: Class, why: impl Display) -> Error {
-        self.parameter.is(class, format_args!("{}, {why}", self.value))
+        // Taking the fields apart keeps `self` in registers on the paths that succeed.
+        #[cold]
+        #[inline(never)]
+        fn refuse(value: isize, parameter: Parameter, class: Class, why: impl Display) -> Error {
+            parameter.is(class, format_args!("{value}, {why}"))
+        }
+        refuse(self.value, self.parameter, class, why)
     }
 
     #[inline(always)]
     pub fn unsigned(self, class: Class) -> Result<usize> {
-        usize::try_from(self.value).map_err(|_| self.refuse(class, "which is negative"))
+        usize::try_from(self.value).map_err(move |_| self.refuse(class, "which is negative"))
     }
 
     /// A number of items.
@@ -66,16 +71,7 @@ impl Int {
         if (self.value as usize) < limit as usize {
             Ok(self.value as u32)
         } else {
-            Err(self.outside(limit, class))
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn outside(self, limit: u32, class: Class) -> Error {
-        match limit {
-            0 => self.refuse(class, "but there are none"),
-            _ => self.refuse(class, format_args!("but must be from 0 to {}", limit - 1)),
+            Err(self.refuse(class, Limit(limit)))
         }
     }
 
@@ -106,6 +102,18 @@ impl Int {
             let names: Vec<_> = E::ALL.iter().map(|member| member.1).collect();
             self.refuse(Class::Arg, format_args!("but must be one of {}", names.join(", ")))
         })
+    }
+}
+
+/// Why a number is not below a limit.
+struct Limit(u32);
+
+impl Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0.checked_sub(1) {
+            Some(highest) => write!(f, "but must be from 0 to {highest}"),
+            None => f.write_str("but there are none"),
+        }
     }
 }
 

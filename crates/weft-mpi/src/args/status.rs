@@ -111,6 +111,7 @@ impl Status {
     }
 
     /// Describes a receive from `MPI_PROC_NULL`.
+    #[inline(always)]
     pub fn report_no_peer(self) {
         self.set(Field::Source, self.abi().proc_null());
         self.set(Field::Tag, self.abi().any_tag());
@@ -118,6 +119,7 @@ impl Status {
     }
 
     /// Describes a null or inactive request.
+    #[inline(always)]
     pub fn report_empty(self) {
         self.report_no_peer();
         self.set(Field::Source, self.abi().any_source());

@@ -98,51 +98,76 @@ fn one(
     }
 }
 
+/// Ends a request that needs nothing of the engine, and returns whether it was one.
+#[inline(always)]
+fn take_trivial(handle: Handle<Request>, slot: Slot<Request>, status: Status) -> bool {
+    if handle.holds(Operation::DONE) {
+        status.report(&Default::default());
+    } else if handle.holds(Operation::NO_PEER) {
+        status.report_no_peer();
+    } else if handle.is(NamedRequest::Null) {
+        status.report_empty();
+    } else {
+        return false;
+    }
+    slot.set(Request::null());
+    true
+}
+
 /// If the request is the engine's, alone or as the current run of a persistent one, and is complete,
 /// ends it. Gives `None` while it runs, and `Some(None)` if it is of any other sort.
 #[inline(always)]
-fn take(core: &mut Core, slot: Slot<Request>, status: Status) -> Option<Option<Result>> {
-    let Ok(handle) = slot.get() else { return Some(None) };
-    let outcome = if let Some(request) = handle.transfer(core) {
-        let outcome = core.take(request)?;
+fn take(
+    core: &mut Core,
+    handle: Handle<Request>,
+    slot: Slot<Request>,
+    status: Status,
+) -> Option<Option<Result>> {
+    if let Some(request) = handle.transfer(core) {
+        let result = status.conclude(core.take(request)?);
         slot.set(Request::null());
-        outcome
-    } else if let Some(Request::Persistent(persistent)) =
-        handle.id().and_then(Entry::find).map(|entry| &**entry)
-        && let Some(request) = persistent.current().request()
-    {
-        let outcome = core.take(request)?;
-        persistent.deactivate();
-        outcome
-    } else if handle.is(NamedRequest::Null) {
-        status.report_empty();
-        return Some(Some(Ok(())));
-    } else {
+        return Some(Some(result));
+    }
+    take_persistent(core, handle.id(), status)
+}
+
+#[inline(never)]
+fn take_persistent(core: &mut Core, id: Option<Id>, status: Status) -> Option<Option<Result>> {
+    let Some(Request::Persistent(persistent)) = id.and_then(Entry::find).map(|entry| &**entry) else {
         return Some(None);
     };
+    let Some(request) = persistent.current().request() else { return Some(None) };
+    let outcome = core.take(request)?;
+    persistent.deactivate();
     Some(Some(status.conclude(outcome)))
 }
 
 #[inline(always)]
 pub fn wait(slot: Slot<Request>, status: Status) -> Result {
-    match runtime::engine()?.wait(
-        #[inline(always)]
-        |core| take(core, slot, status),
-    ) {
-        Some(result) => result,
-        None => one(How::Wait, slot.get()?, Some(slot), status, None),
+    let handle = slot.get()?;
+    if take_trivial(handle, slot, status) {
+        return Ok(());
     }
+    let taken = runtime::engine()?.wait(
+        #[inline(always)]
+        move |core| take(core, handle, slot, status),
+    );
+    taken.unwrap_or_else(move || one(How::Wait, handle, Some(slot), status, None))
 }
 
 #[inline(always)]
 pub fn test(slot: Slot<Request>, flag: Out<bool>, status: Status) -> Result {
+    let handle = slot.get()?;
+    if take_trivial(handle, slot, status) {
+        return flag.give(true);
+    }
     let taken = runtime::engine()?.test(
         #[inline(always)]
-        |core| take(core, slot, status),
+        move |core| take(core, handle, slot, status),
     );
     flag.set(taken.is_some());
     match taken {
-        Some(None) => one(How::Test, slot.get()?, Some(slot), status, Some(flag)),
+        Some(None) => one(How::Test, handle, Some(slot), status, Some(flag)),
         taken => taken.flatten().unwrap_or(Ok(())),
     }
 }
@@ -160,8 +185,12 @@ pub fn waitall(count: Int, requests: Requests, statuses: Status) -> Result {
             #[inline(always)]
             |core| {
                 while next < slots.length {
-                    let Some(result) = take(core, slots.at(next), statuses.at(next))? else { break };
-                    failures.note(next, result);
+                    let (slot, status) = (slots.at(next), statuses.at(next));
+                    let Ok(handle) = slot.get() else { break };
+                    if !take_trivial(handle, slot, status) {
+                        let Some(result) = take(core, handle, slot, status)? else { break };
+                        failures.note(next, result);
+                    }
                     next += 1;
                 }
                 Some(())

@@ -9,7 +9,7 @@ use weft_engine::{Buffer, Engine};
 
 use super::Datatype;
 use crate::abi::Class;
-use crate::args::{Address, Array, Handle, Int};
+use crate::args::{Address, Array, Handle, Int, Parameter};
 use crate::error::{Error, Result};
 use crate::registry::Ref;
 
@@ -82,7 +82,7 @@ impl Region {
         }
         // Null and every ABI's MPI_IN_PLACE are within one of zero.
         if address.value.wrapping_add(1) <= 2 {
-            check_sentinel(address, region.bytes(), datatype)?;
+            check_sentinel(address.value, address.parameter, region.bytes(), datatype)?;
         }
         Ok(region)
     }
@@ -104,8 +104,7 @@ impl Region {
     }
 }
 
-#[cold]
-#[inline(never)]
+#[inline(always)]
 fn too_large(count: Int) -> Error {
     count.refuse(Class::Count, "which makes more than 2^63 bytes")
 }
@@ -113,7 +112,8 @@ fn too_large(count: Int) -> Error {
 /// Null is also `MPI_BOTTOM`, which goes with a datatype made of addresses.
 #[cold]
 #[inline(never)]
-fn check_sentinel(address: Address, bytes: usize, datatype: Ref<Datatype>) -> Result {
+fn check_sentinel(value: usize, parameter: Parameter, bytes: usize, datatype: Ref<Datatype>) -> Result {
+    let address = Address { value, parameter };
     match address.value {
         _ if bytes == 0 => Ok(()),
         0 if datatype.layout.true_lower_bound() != 0 => Ok(()),

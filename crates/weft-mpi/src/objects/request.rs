@@ -17,6 +17,7 @@ use crate::registry::{Id, Ref};
 pub struct Operation(u32);
 
 impl Operation {
+    pub const DONE: Operation = Operation::new(RequestId::DONE);
     /// A receive from `MPI_PROC_NULL`. This and `INACTIVE` are past the engine's ids.
     pub const NO_PEER: Operation = Operation(1 << 24);
     const INACTIVE: Operation = Operation(2 << 24);
@@ -177,6 +178,11 @@ pub enum Pending {
 }
 
 impl Handle<Request> {
+    #[inline(always)]
+    pub fn holds(self, operation: Operation) -> bool {
+        self.word == operation.encode(self.parameter)
+    }
+
     /// The engine's request, if the handle is just that and is valid.
     #[inline(always)]
     pub fn transfer(self, core: &Core) -> Option<RequestId> {
@@ -191,7 +197,7 @@ impl Handle<Request> {
             Ok(Pending::Plain(Operation::new(request)))
         } else if self.is(NamedRequest::Null) {
             Ok(Pending::Null)
-        } else if self.word == Operation::NO_PEER.encode(self.parameter) {
+        } else if self.holds(Operation::NO_PEER) {
             Ok(Pending::Plain(Operation::NO_PEER))
         } else {
             self.get().map(Pending::Object)
