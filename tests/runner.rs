@@ -1,12 +1,14 @@
 //! Builds the C programs with an installed Weft's `mpicc`, and runs them under its launcher.
 //!
 //! Those in `standard/` ask only what the MPI standard does, so they can be checked on other libraries.
-//! Those in `promises/` ask what Weft adds.
+//! Those in `promises/` ask what Weft adds. `shmem/` has OpenSHMEM's.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use tempfile::TempDir;
+
+mod shmem;
 
 const ABIS: [&str; 3] = ["standard", "mpich", "openmpi"];
 const LINKS: [&str; 2] = ["shm", "tcp"];
@@ -65,12 +67,16 @@ struct Program {
 
 impl Program {
     fn build(name: &str, abi: &str) -> Program {
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(name).with_extension("c");
+        Program::compile("mpicc", &format!("{name}.c"), &[&format!("--abi={abi}")])
+    }
+
+    fn compile(wrapper: &str, source: &str, flags: &[&str]) -> Program {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(source);
         let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join(format!("{}-{abi}", source.file_stem().unwrap().display()));
-        let mut mpicc = Command::new(tool("mpicc"));
-        mpicc.arg(format!("--abi={abi}")).args(["-O1", "-Wall", "-pthread"]).arg(source);
-        succeed(mpicc.arg("-o").arg(&path).arg("-lm"), "");
+        let path = folder.path().join(source.file_stem().unwrap());
+        let mut compiler = Command::new(tool(wrapper));
+        compiler.args(["-O1", "-Wall", "-pthread"]).args(flags).arg(source);
+        succeed(compiler.arg("-o").arg(&path).arg("-lm"), "");
         Program { path, _folder: folder }
     }
 

@@ -10,7 +10,8 @@ use pico_args::Arguments;
 use crate::tools::{cargo, no_more, run, target};
 
 /// The other names of `bin/weft`.
-const COMMANDS: [&str; 5] = ["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++"];
+const COMMANDS: &[&str] =
+    &["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "oshrun", "oshcc", "oshcxx", "oshc++"];
 
 /// How far the compiler optimises.
 #[derive(Clone, Copy)]
@@ -65,6 +66,7 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
     copy(&built.join("libweft.so"), &tree.join("lib"))?;
     let cc = env::var("CC").unwrap_or_else(|_| "cc".to_owned());
     weft_mpi_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
+    weft_shmem_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
     merge(tree, prefix)
 }
 

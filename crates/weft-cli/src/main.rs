@@ -1,4 +1,5 @@
-//! The `weft` command. It is also `mpiexec`, `mpirun`, `mpicc` and `mpicxx`, by the name that it is called.
+//! The `weft` command. It is also `mpiexec`, `mpirun`, `mpicc`, `mpicxx` and their OpenSHMEM twins,
+//! by the name that it is called.
 
 mod run;
 mod tree;
@@ -12,17 +13,18 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-use wrapper::Language;
+use wrapper::{Front, Language};
 
 const VERSION: &str = concat!("Weft ", env!("CARGO_PKG_VERSION"));
 
 const HELP: &str = "\
 usage: weft COMMAND [ARGUMENTS]
 
-  run   start a job; also named mpiexec and mpirun
+  run   start a job; also named mpiexec, mpirun and oshrun
   cc    compile and link a C program; also named mpicc
   c++   compile and link a C++ program; also named mpicxx and mpic++
 
+oshcc and oshc++ are the compilers with OpenSHMEM added.
 `weft run --help` lists the launcher's options.";
 
 /// The exit status for a mistake on the command line, or a job that could not be set up.
@@ -37,16 +39,18 @@ fn dispatch(args: &[OsString]) -> Result<u8> {
     let Some((name, args)) = args.split_first() else { bail!("{HELP}") };
     // The stem, so that links such as `mpirun.openmpi` work.
     match Path::new(name).file_stem().and_then(|name| name.to_str()) {
-        Some("mpiexec" | "mpirun") => return run::main(args),
-        Some("mpicc") => return wrapper::main(Language::C, args),
-        Some("mpicxx" | "mpic++" | "mpiCC") => return wrapper::main(Language::Cxx, args),
+        Some("mpiexec" | "mpirun" | "oshrun") => return run::main(args),
+        Some("mpicc") => return wrapper::main(Language::C, Front::Mpi, args),
+        Some("mpicxx" | "mpic++" | "mpiCC") => return wrapper::main(Language::Cxx, Front::Mpi, args),
+        Some("oshcc") => return wrapper::main(Language::C, Front::Shmem, args),
+        Some("oshcxx" | "oshc++" | "oshCC") => return wrapper::main(Language::Cxx, Front::Shmem, args),
         _ => {}
     }
     let Some((command, args)) = args.split_first() else { bail!("no command given\n\n{HELP}") };
     match command.to_str() {
         Some("run") => run::main(args),
-        Some("cc") => wrapper::main(Language::C, args),
-        Some("c++") => wrapper::main(Language::Cxx, args),
+        Some("cc") => wrapper::main(Language::C, Front::Mpi, args),
+        Some("c++") => wrapper::main(Language::Cxx, Front::Mpi, args),
         Some("--help" | "-h" | "help") => show(HELP),
         Some("--version" | "-V") => show(VERSION),
         _ => bail!("there is no command {command:?}\n\n{HELP}"),

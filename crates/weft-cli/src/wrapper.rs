@@ -1,4 +1,4 @@
-//! `mpicc` and `mpicxx`: any compiler, with Weft's header and library added.
+//! `mpicc`, `mpicxx`, `oshcc` and `oshc++`: any compiler, with Weft's headers and libraries added.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -23,6 +23,13 @@ pub enum Language {
     Cxx,
 }
 
+/// What a program is written for. An OpenSHMEM program may use MPI too.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Front {
+    Mpi,
+    Shmem,
+}
+
 /// The command line, with the wrapper's own flags taken out.
 struct Call<'a> {
     abi: AbiChoice,
@@ -39,12 +46,16 @@ struct Interface {
     library: &'static str,
 }
 
-pub fn main(language: Language, args: &[OsString]) -> Result<u8> {
+pub fn main(language: Language, front: Front, args: &[OsString]) -> Result<u8> {
     let settings = Settings::from_env()?;
     let call = Call::parse(args, settings.abi)?;
-    let interface = Interface::find(call.abi)?;
+    let mut interfaces = vec![Interface::find(call.abi)?];
+    if front == Front::Shmem {
+        interfaces.push(Interface { library: "oshmem", ..Interface::find(AbiChoice::Standard)? });
+    }
+    let each = |words: fn(&Interface) -> Vec<OsString>| interfaces.iter().flat_map(words).collect::<Vec<_>>();
     let compiler = compiler(language, call.compiler, settings)?;
-    let (compile, link) = (interface.compile_flags(), interface.link_flags());
+    let (compile, link) = (each(Interface::compile_flags), each(Interface::link_flags));
     let command = |links: bool| -> Vec<OsString> {
         // The user's include folders come first, as with any system header, and libraries come last.
         let args = call.args.iter().map(|&arg| arg.to_owned());
@@ -61,9 +72,9 @@ pub fn main(language: Language, args: &[OsString]) -> Result<u8> {
         Some("command") => compiler,
         Some("compile") => compile,
         Some("link") => link,
-        Some("incdirs") => vec![interface.include.into()],
-        Some("libdirs") => vec![interface.folder.into()],
-        Some("libs") => vec![interface.library.into()],
+        Some("incdirs") => each(|interface| vec![interface.include.clone().into()]),
+        Some("libdirs") => each(|interface| vec![interface.folder.clone().into()]),
+        Some("libs") => each(|interface| vec![interface.library.into()]),
         Some("version") => return show(VERSION),
         Some(other) => {
             bail!("-showme:{other} is not one of command, compile, link, incdirs, libdirs, libs and version")

@@ -65,6 +65,24 @@ pub unsafe fn between_cores(from: *const u8, to: *mut u8, len: usize) {
     unsafe { ptr::copy_nonoverlapping(from, to, len) }
 }
 
+/// As [`between_cores`], but a single word is stored once, and not by two overlapping moves. Otherwise
+/// a flag that its owner sees and resets at once could be set again.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+#[inline(always)]
+pub unsafe fn words(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's contract. Each arm moves exactly `len` bytes.
+    unsafe {
+        match len {
+            8 => to.cast::<u64>().write_unaligned(from.cast::<u64>().read_unaligned()),
+            4 => to.cast::<u32>().write_unaligned(from.cast::<u32>().read_unaligned()),
+            2 => to.cast::<u16>().write_unaligned(from.cast::<u16>().read_unaligned()),
+            _ => between_cores(from, to, len),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
@@ -73,7 +91,7 @@ mod tests {
         for len in 0..2100 {
             let mut to = vec![0; len + 2];
             // SAFETY: both vectors hold `len` bytes past the offsets.
-            unsafe { super::between_cores(from[3..].as_ptr(), to[1..].as_mut_ptr(), len) };
+            unsafe { super::words(from[3..].as_ptr(), to[1..].as_mut_ptr(), len) };
             assert_eq!(to, [&[0], &from[3..3 + len], &[0]].concat());
         }
     }

@@ -3,6 +3,7 @@
 //! Each MPI session, and each other interface between its start and its end, counts as a session here.
 
 use std::any::Any;
+use std::io::{self, Write};
 use std::process;
 use std::sync::{Arc, OnceLock};
 
@@ -126,7 +127,8 @@ pub fn abort(code: i32, why: &str) -> ! {
     unsafe { libc::fflush(std::ptr::null_mut()) };
     match job() {
         Some(job) => job.abort(code, why),
-        None => eprintln!("weft: {why}"),
+        // In one write, since other processes may be saying the same.
+        None => _ = io::stderr().write_all(format!("weft: {why}\n").as_bytes()),
     }
     // A failure must not look like success because its low byte is zero.
     let status = if code != 0 && code as u8 == 0 { 1 } else { code };

@@ -43,6 +43,8 @@ pub struct Operation {
     pub result: Option<Region>,
     moved: usize,
     request: RequestId,
+    /// How many accesses to its target had been made, with this one.
+    number: u64,
 }
 
 impl Operation {
@@ -58,6 +60,7 @@ impl Operation {
             result: None,
             moved: 0,
             request: RequestId::DONE,
+            number: 0,
         }
     }
 
@@ -95,6 +98,8 @@ struct Awaited {
     request: RequestId,
     /// It ends its access.
     is_last: bool,
+    /// How many accesses have taken effect once the last has come.
+    covers: u64,
 }
 
 /// The one-sided traffic between this rank and one peer.
@@ -175,6 +180,7 @@ impl Core {
                 self.unflushed.push(peer);
             }
         }
+        operation.number = traffic.issued;
         traffic.issuing.push_back(operation);
         self.flush(peer);
         self.call_helper();
@@ -215,7 +221,12 @@ impl Core {
         operation.moved += len;
         let is_last = operation.moved == operation.len;
         if let Some(result) = &operation.result {
-            traffic.awaited.push_back(Awaited { into: result.slice(offset, len), request, is_last });
+            traffic.awaited.push_back(Awaited {
+                into: result.slice(offset, len),
+                request,
+                is_last,
+                covers: operation.number,
+            });
             traffic.awaited_bytes += len;
         }
         if is_last && traffic.issuing.pop_front().is_some_and(|operation| operation.result.is_none()) {
@@ -227,7 +238,8 @@ impl Core {
     /// With `refused`, the payload says why the target refused this frame or an earlier one.
     pub(crate) fn on_reply(&mut self, peer: PeerId, refused: bool, payload: &[u8]) {
         let traffic = &mut self.peers[peer].traffic;
-        let Awaited { into, request, is_last } = traffic.awaited.pop_front().expect("a reply was asked for");
+        let Awaited { into, request, is_last, covers } =
+            traffic.awaited.pop_front().expect("a reply was asked for");
         traffic.awaited_bytes -= into.len();
         let stored = match refused {
             true => Err(Error::Refused { peer, cause: String::from_utf8_lossy(payload).into() }),
@@ -236,6 +248,8 @@ impl Core {
         match stored {
             Err(error) if self.requests[request].owner == Owner::Front => self.requests[request].note(error),
             Err(error) => drop(traffic.fault.get_or_insert(error)),
+            // The target serves frames in order, so this reply is as good as a flush's.
+            Ok(()) if is_last && traffic.fault.is_none() => traffic.flushed = traffic.flushed.max(covers),
             Ok(()) => {}
         }
         if is_last {

@@ -131,7 +131,14 @@ impl Core {
             unsafe { Region::plain_at(reply.as_mut_ptr(), reply.len()) }
         });
         match action {
-            Action::Put => target.write(0, data),
+            Action::Put => match target.plain().filter(|_| data.len() == target.len()) {
+                // SAFETY: the run is host memory of the window, as long as the data.
+                Some(to) => unsafe {
+                    weft_host::copy::words(data.as_ptr(), to, data.len());
+                    Ok(())
+                },
+                None => target.write(0, data),
+            },
             Action::Get | Action::Flush => previous.map_or(Ok(()), |previous| target.copy_to(&previous)),
             Action::Update(how, element) => {
                 // SAFETY: a window's control block lives until the window is withdrawn.
