@@ -165,6 +165,27 @@ fn any_range_is_packed_and_unpacked_as_in_the_model() {
 }
 
 #[test]
+fn fragments_far_into_a_large_message_are_copied_alike() {
+    let mut memory = vec![0; 7 << 20];
+    Rng::with_seed(1).fill(&mut memory);
+    for (block, stride) in [(8, 16), (3, 9), (88, 176), (700, 1024), (2000, 2001)] {
+        let layout = Layout::BYTE.strided(memory.len() / stride, block, stride as isize).unwrap();
+        let (offset, len) = (layout.size() - 50_001, 50_000);
+        let places = (offset..offset + len).map(|byte| byte / block * stride + byte % block);
+        let (mut packed, mut target, mut expected) =
+            (vec![0; len], vec![0; memory.len()], vec![0; memory.len()]);
+        // SAFETY: both arrays span the layout, and `packed` has `len` bytes.
+        unsafe {
+            layout.pack(memory.as_ptr(), offset, packed.as_mut_ptr(), len);
+            layout.unpack(target.as_mut_ptr(), offset, packed.as_ptr(), len);
+        }
+        assert!(places.clone().map(|at| memory[at]).eq(packed));
+        places.for_each(|at| expected[at] = memory[at]);
+        assert!(target == expected);
+    }
+}
+
+#[test]
 fn elements_are_counted_as_in_the_model() {
     cases(|_, layout, model| {
         let mut bytes = 0;
