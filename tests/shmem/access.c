@@ -3,6 +3,11 @@
 
 #include <unistd.h>
 
+/* Open MPI 5.0 lacks it. */
+#ifdef OSHMEM_MAJOR_VERSION
+#define shmem_signal_wait_until(signal, cmp, value) (shmem_uint64_wait_until(signal, cmp, value), *(signal))
+#endif
+
 static long initialised[3] = {5, 6, 7};
 
 TEST(initialised_variables_are_symmetric) {
@@ -25,9 +30,10 @@ TEST(every_type) {
     shmem_put_nbi(SHMEM_CTX_DEFAULT, shared + 3, out, 1, next);                                              \
     shmem_iput(shared + 5, out, 3, 2, 2, next);                                                              \
     shmem_barrier_all();                                                                                     \
-    T wanted[10] = {previous + 9, previous + 1, previous + 2, previous + 1, 0, previous + 1, 0, 0, previous + 3}; \
+    T wanted[10] = {previous + 9, previous + 1, previous + 2, previous + 1, 0, previous + 1, 0, 0,           \
+                    previous + 3};                                                                           \
     CHECK_EACH(shared, 10, wanted[i]);                                                                       \
-    CHECK(shmem_g((const T *)shared, next) == (T)(rank + 9));                                                \
+    CHECK(shmem_g(shared, next) == (T)(rank + 9));                                                           \
     shmem_ctx_##name##_get(SHMEM_CTX_DEFAULT, in, shared + 1, 2, next);                                      \
     shmem_##name##_iget(in + 3, shared + 5, 2, 3, 2, next);                                                  \
     T got[6] = {rank + 1, rank + 2, 0, rank + 1, 0, rank + 3};                                               \
@@ -51,19 +57,20 @@ TEST(every_size) {
 }
 
 TEST(a_put_frees_its_source_and_a_get_fills_its_destination) {
-  EACH_ARENA(which) EACH_COUNT(count) {
-    int *shared = arena(which, BLANK), *out = filled(count, rank), *in = blank(count), *late = blank(count);
-    shmem_putmem(shared, out, count * sizeof(int), next);
-    memset(out, 0, count * sizeof(int));
-    shmem_barrier_all();
-    CHECK_EACH(shared, count + 1, i < count ? pattern(previous, i) : BLANK);
-    shmem_get(in, shared, count, next);
-    CONSUME(in, count, rank);
-    shmem_get_nbi(late, shared, count, next);
-    shmem_quiet();
-    CONSUME(late, count, rank);
-    free(out);
-  }
+  EACH_ARENA(which)
+    EACH_COUNT(count) {
+      int *shared = arena(which, BLANK), *out = filled(count, rank), *in = blank(count), *late = blank(count);
+      shmem_putmem(shared, out, count * sizeof(int), next);
+      memset(out, 0, count * sizeof(int));
+      shmem_barrier_all();
+      CHECK_EACH(shared, count + 1, i < count ? pattern(previous, i) : BLANK);
+      shmem_get(in, shared, count, next);
+      CONSUME(in, count, rank);
+      shmem_get_nbi(late, shared, count, next);
+      shmem_quiet();
+      CONSUME(late, count, rank);
+      free(out);
+    }
 }
 
 TEST(long_strides_in_both_directions) {
@@ -90,21 +97,22 @@ TEST(nothing_needs_no_pointers) {
 /* The data and its flag lie in each pair of arenas, since a store could overtake a message. */
 TEST(a_flag_never_overtakes_its_data) {
   enum { ROUNDS = 90 };
-  EACH_ARENA(data_in) EACH_ARENA(flag_in) {
-    int *data = (int *)arena(data_in, 0) + 16;
-    uint64_t *flag = arena(flag_in, 0);
-    for (int round = 1; round <= ROUNDS; round++) {
-      int count = COUNTS[1 + round % 7], *out = filled(count, round);
-      if (round % 3 == 0) shmem_put_signal(data, out, count, flag, round, SHMEM_SIGNAL_SET, next);
-      if (round % 3 == 1) shmem_put_signal_nbi(data, out, count, flag, 1, SHMEM_SIGNAL_ADD, next);
-      if (round % 3 == 2) shmem_put_nbi(data, out, count, next), shmem_fence(), shmem_p(flag, round, next);
-      CHECK_EQ(shmem_signal_wait_until(flag, SHMEM_CMP_GE, round), round);
-      CHECK_EACH(data, count, pattern(round, i));
-      CHECK_EQ(shmem_signal_fetch(flag), round);
-      shmem_barrier_all();
-      free(out);
+  EACH_ARENA(data_in)
+    EACH_ARENA(flag_in) {
+      int *data = (int *)arena(data_in, 0) + 16;
+      uint64_t *flag = arena(flag_in, 0);
+      for (int round = 1; round <= ROUNDS; round++) {
+        int count = COUNTS[1 + round % 7], *out = filled(count, round);
+        if (round % 3 == 0) shmem_put_signal(data, out, count, flag, round, SHMEM_SIGNAL_SET, next);
+        if (round % 3 == 1) shmem_put_signal_nbi(data, out, count, flag, 1, SHMEM_SIGNAL_ADD, next);
+        if (round % 3 == 2) shmem_put_nbi(data, out, count, next), shmem_fence(), shmem_p(flag, round, next);
+        CHECK_EQ(shmem_signal_wait_until(flag, SHMEM_CMP_GE, round), round);
+        CHECK_EACH(data, count, pattern(round, i));
+        CHECK_EQ(shmem_signal_fetch(flag), round);
+        shmem_barrier_all();
+        free(out);
+      }
     }
-  }
 }
 
 TEST(accesses_complete_while_the_target_is_outside_the_library) {

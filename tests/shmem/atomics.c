@@ -9,7 +9,7 @@ TEST(every_operation_on_every_type) {
     T *word = (T *)room++, got[2];                                                                           \
     shmem_##name##_atomic_set(word, 7, next), shmem_fence();                                                 \
     CHECK(shmem_atomic_swap(word, (T)4.5, next) == 7);                                                       \
-    CHECK(shmem_atomic_fetch((const T *)word, next) == (T)4.5);                                              \
+    CHECK(shmem_atomic_fetch(word, next) == (T)4.5);                                                         \
     shmem_atomic_swap_nbi(got, word, 9, next), shmem_quiet();                                                \
     shmem_ctx_##name##_atomic_fetch_nbi(SHMEM_CTX_DEFAULT, got + 1, word, next), shmem_quiet();              \
     CHECK(got[0] == (T)4.5 && got[1] == 9);                                                                  \
@@ -17,9 +17,9 @@ TEST(every_operation_on_every_type) {
 #define ARITHMETIC(T, name)                                                                                  \
   {                                                                                                          \
     T *word = (T *)room++, got[3];                                                                           \
-    shmem_##name##_atomic_add(word, (T)-3, next), shmem_atomic_inc(word, next), shmem_fence();               \
-    CHECK(shmem_atomic_compare_swap(word, 5, 6, next) == (T)-2);                                             \
-    CHECK(shmem_atomic_compare_swap(word, (T)-2, 6, next) == (T)-2);                                         \
+    shmem_##name##_atomic_add(word, (T) - 3, next), shmem_atomic_inc(word, next), shmem_fence();             \
+    CHECK(shmem_atomic_compare_swap(word, 5, 6, next) == (T) - 2);                                           \
+    CHECK(shmem_atomic_compare_swap(word, (T) - 2, 6, next) == (T) - 2);                                     \
     CHECK(shmem_atomic_fetch_inc(word, next) == 6 && shmem_atomic_fetch_add(word, 3, next) == 7);            \
     shmem_atomic_fetch_inc_nbi(got, word, next), shmem_quiet();                                              \
     shmem_atomic_fetch_add_nbi(got + 1, word, 2, next), shmem_quiet();                                       \
@@ -38,7 +38,9 @@ TEST(every_operation_on_every_type) {
     shmem_atomic_fetch_xor_nbi(got + 2, word, 3, next), shmem_quiet();                                       \
     CHECK(got[0] == 5 && got[1] == 7 && got[2] == 6 && shmem_g(word, next) == 5);                            \
   }
-    EXTENDED_TYPES(EXTENDED) AMO_TYPES(ARITHMETIC) BIT_TYPES(BITWISE)
+    EXTENDED_TYPES(EXTENDED);
+    AMO_TYPES(ARITHMETIC);
+    BIT_TYPES(BITWISE);
   }
 }
 
@@ -54,24 +56,26 @@ TEST(no_ticket_is_drawn_twice) {
 
 TEST(a_lock_admits_one_at_a_time) {
   enum { TURNS = 60 };
-  EACH_ARENA(lock_in) EACH_ARENA(counter_in) {
-    long *lock = arena(lock_in, 0), *counter = (long *)arena(counter_in, 0) + 1;
-    for (int i = 0; i < TURNS; i++) {
-      if (i % 4) shmem_set_lock(lock);
-      else while (shmem_test_lock(lock)) continue;
-      shmem_p(counter, shmem_g(counter, ranks - 1) + 1, ranks - 1);
-      shmem_clear_lock(lock);
+  EACH_ARENA(lock_in)
+    EACH_ARENA(counter_in) {
+      long *lock = arena(lock_in, 0), *counter = (long *)arena(counter_in, 0) + 1;
+      for (int i = 0; i < TURNS; i++) {
+        if (i % 4) shmem_set_lock(lock);
+        else
+          while (shmem_test_lock(lock)) continue;
+        shmem_p(counter, shmem_g(counter, ranks - 1) + 1, ranks - 1);
+        shmem_clear_lock(lock);
+      }
+      shmem_barrier_all();
+      CHECK_EQ(shmem_g(counter, ranks - 1), TURNS * ranks);
+      CHECK_EQ(*lock, 0);
+      shmem_barrier_all();
+      if (rank == 0) shmem_set_lock(lock);
+      shmem_barrier_all();
+      CHECK_EQ(shmem_test_lock(lock), 1);
+      shmem_barrier_all();
+      if (rank == 0) shmem_clear_lock(lock);
     }
-    shmem_barrier_all();
-    CHECK_EQ(shmem_g(counter, ranks - 1), TURNS * ranks);
-    CHECK_EQ(*lock, 0);
-    shmem_barrier_all();
-    if (rank == 0) shmem_set_lock(lock);
-    shmem_barrier_all();
-    CHECK_EQ(shmem_test_lock(lock), 1);
-    shmem_barrier_all();
-    if (rank == 0) shmem_clear_lock(lock);
-  }
 }
 
 TEST(comparisons_respect_each_types_sign) {
@@ -79,11 +83,12 @@ TEST(comparisons_respect_each_types_sign) {
   uint64_t *room = arena(0, 0);
 #define COMPARE(T, name)                                                                                     \
   {                                                                                                          \
-    T *word = (T *)room++, value = (T)-2, others[] = {1, (T)-2, (T)-3};                                      \
+    T *word = (T *)room++, value = (T) - 2, others[] = {1, (T) - 2, (T) - 3};                                \
     shmem_p(word, value, next);                                                                              \
     shmem_wait_until(word, SHMEM_CMP_NE, 0);                                                                 \
     for (T *other = others; other < others + 3; other++) {                                                   \
-      int is[] = {value == *other, value != *other, value > *other, value >= *other, value < *other, value <= *other}; \
+      int is[] = {value == *other, value != *other, value > *other,                                          \
+                  value >= *other, value < *other,  value <= *other};                                        \
       for (int i = 0; i < 6; i++) CHECK_EQ(shmem_##name##_test(word, cmp[i], *other), is[i]);                \
     }                                                                                                        \
   }
@@ -93,21 +98,25 @@ TEST(comparisons_respect_each_types_sign) {
 TEST(waiting_for_all_any_and_some) {
   int done[ranks], wanted[ranks];
   size_t indices[ranks];
-  EACH_ARENA(which) for (int way = 0; way < 6; way++) {
-    int *flags = arena(which, 0), seen = 0;
-    for (int pe = 0; pe < ranks; pe++) shmem_atomic_set(flags + rank, rank + 1, pe), done[pe] = 0, wanted[pe] = pe + 1;
-    if (way == 0) shmem_wait_until_all(flags, ranks, NULL, SHMEM_CMP_GT, 0), seen = ranks;
-    while (seen < ranks) {
-      size_t count = 1;
-      if (way == 1) *indices = shmem_wait_until_any(flags, ranks, done, SHMEM_CMP_NE, 0);
-      if (way == 2) count = shmem_wait_until_some_vector(flags, ranks, indices, done, SHMEM_CMP_EQ, wanted);
-      if (way == 3) count = (*indices = shmem_test_any_vector(flags, ranks, done, SHMEM_CMP_EQ, wanted)) != SIZE_MAX;
-      if (way == 4) count = shmem_test_some(flags, ranks, indices, done, SHMEM_CMP_GE, 1);
-      if (way == 5) count = 0, seen = ranks * shmem_test_all_vector(flags, ranks, NULL, SHMEM_CMP_EQ, wanted);
-      for (size_t i = 0; i < count; i++, seen++) CHECK(!done[indices[i]]++);
+  EACH_ARENA(which)
+    for (int way = 0; way < 6; way++) {
+      int *flags = arena(which, 0), seen = 0;
+      for (int pe = 0; pe < ranks; pe++)
+        shmem_atomic_set(flags + rank, rank + 1, pe), done[pe] = 0, wanted[pe] = pe + 1;
+      if (way == 0) shmem_wait_until_all(flags, ranks, NULL, SHMEM_CMP_GT, 0), seen = ranks;
+      while (seen < ranks) {
+        size_t count = 1;
+        if (way == 1) *indices = shmem_wait_until_any(flags, ranks, done, SHMEM_CMP_NE, 0);
+        if (way == 2) count = shmem_wait_until_some_vector(flags, ranks, indices, done, SHMEM_CMP_EQ, wanted);
+        if (way == 3)
+          count = (*indices = shmem_test_any_vector(flags, ranks, done, SHMEM_CMP_EQ, wanted)) != SIZE_MAX;
+        if (way == 4) count = shmem_test_some(flags, ranks, indices, done, SHMEM_CMP_GE, 1);
+        if (way == 5)
+          count = 0, seen = ranks * shmem_test_all_vector(flags, ranks, NULL, SHMEM_CMP_EQ, wanted);
+        for (size_t i = 0; i < count; i++, seen++) CHECK(!done[indices[i]]++);
+      }
+      CHECK_EACH(flags, ranks, i + 1);
     }
-    CHECK_EACH(flags, ranks, i + 1);
-  }
 }
 
 TEST(an_empty_set_is_not_waited_for) {

@@ -27,6 +27,7 @@ static inline void *arena(int index, int fill) {
 #define EACH_ARENA(index) for (int index = 0; index < 2; index++)
 
 /* `check(type, name)` for the types of one of the standard's tables. */
+/* clang-format off */
 #define BIT_TYPES(check)                                                                                     \
   check(unsigned, uint) check(unsigned long, ulong) check(unsigned long long, ulonglong)                     \
   check(int32_t, int32) check(int64_t, int64) check(uint32_t, uint32) check(uint64_t, uint64)
@@ -39,6 +40,7 @@ static inline void *arena(int index, int fill) {
   SYNC_TYPES(check) check(float, float) check(double, double) check(long double, longdouble)                 \
   check(char, char) check(signed char, schar) check(unsigned char, uchar) check(int8_t, int8)                \
   check(int16_t, int16) check(uint8_t, uint8) check(uint16_t, uint16)
+/* clang-format on */
 
 int main(int argc, char **argv) {
   int provided;

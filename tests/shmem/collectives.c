@@ -27,7 +27,7 @@ TEST(a_strided_team_numbers_its_own_members) {
     shmem_p(context, shared, rank, (me + 1) % size);
     shmem_ctx_quiet(context);
     CHECK_EQ(shmem_sync(even), 0);
-    CHECK_EQ(*shared, 2 * ((me + size - 1) % size));
+    CHECK_EQ(shmem_g(context, (const int *)shared, me), 2 * ((me + size - 1) % size));
     shmem_team_t last = strided(even, size - 1, 1, 1);
     CHECK_EQ(shmem_team_translate_pe(last, 0, WORLD), me == size - 1 ? rank : -1);
     shmem_team_destroy(last);
@@ -46,7 +46,8 @@ TEST(rows_and_columns) {
   CHECK(!shmem_team_get_config(row, SHMEM_TEAM_NUM_CONTEXTS, &config) && config.num_contexts == 3);
   sums[2] = rank;
   shmem_sum_reduce(row, sums, sums + 2, 1), shmem_sum_reduce(column, sums + 1, sums + 2, 1);
-  for (int pe = 0; pe < ranks; pe++) in_row += pe * (pe / 2 == rank / 2), in_column += pe * (pe % 2 == rank % 2);
+  for (int pe = 0; pe < ranks; pe++)
+    in_row += pe * (pe / 2 == rank / 2), in_column += pe * (pe % 2 == rank % 2);
   CHECK(sums[0] == in_row && sums[1] == in_column);
   shmem_team_destroy(row), shmem_team_destroy(column);
 }
@@ -60,41 +61,48 @@ TEST(impossible_teams_are_declined) {
 }
 
 TEST(data_moves_between_members) {
-  EACH_COUNT(count) if ((count + ranks) * 3 * ranks * sizeof(int) < ARENA) {
-    int *dest = arena(0, BLANK), *source = arena(1, BLANK), root = count % ranks, at = 0;
-    for (int i = 0; i < (count + ranks) * 2 * ranks; i++) source[i] = pattern(rank, i);
-    CHECK_EQ(shmem_broadcast(WORLD, dest, source, count, root), 0);
-    CHECK_EACH(dest, count + 1, i < count ? pattern(root, i) : BLANK);
-    CHECK_EQ(shmem_fcollect(WORLD, dest, source, count), 0);
-    CHECK_EACH(dest, count * ranks, pattern(i / count, i % count));
-    CHECK_EQ(shmem_alltoallmem(WORLD, dest, source, count * sizeof(int)), 0);
-    CHECK_EACH(dest, count * ranks, pattern(i / count, rank * count + i % count));
-    CHECK_EQ(shmem_collect(WORLD, dest, source, count + rank), 0);
-    for (int pe = 0; pe < ranks; at += count + pe++) CHECK_EACH(dest + at, count + pe, pattern(pe, i));
-    CHECK_EQ(shmem_alltoalls(WORLD, (int *)arena(0, BLANK), source, 3, 2, count), 0);
-    CHECK_EACH(dest, 3 * count * ranks, i % 3 ? BLANK : pattern(i / 3 / count, 2 * (rank * count + i / 3 % count)));
-  }
+  EACH_COUNT(count)
+    if ((count + ranks) * 3 * ranks * sizeof(int) < ARENA) {
+      int *dest = arena(0, BLANK), *source = arena(1, BLANK), root = count % ranks, at = 0;
+      for (int i = 0; i < (count + ranks) * 2 * ranks; i++) source[i] = pattern(rank, i);
+      CHECK_EQ(shmem_broadcast(WORLD, dest, source, count, root), 0);
+      CHECK_EACH(dest, count + 1, i < count ? pattern(root, i) : BLANK);
+      CHECK_EQ(shmem_fcollect(WORLD, dest, source, count), 0);
+      CHECK_EACH(dest, count * ranks, pattern(i / count, i % count));
+      CHECK_EQ(shmem_alltoallmem(WORLD, dest, source, count * sizeof(int)), 0);
+      CHECK_EACH(dest, count * ranks, pattern(i / count, rank * count + i % count));
+      CHECK_EQ(shmem_collect(WORLD, dest, source, count + rank), 0);
+      for (int pe = 0; pe < ranks; at += count + pe++) CHECK_EACH(dest + at, count + pe, pattern(pe, i));
+      CHECK_EQ(shmem_alltoalls(WORLD, (int *)arena(0, BLANK), source, 3, 2, count), 0);
+      CHECK_EACH(dest, 3 * count * ranks,
+                 i % 3 ? BLANK : pattern(i / 3 / count, 2 * (rank * count + i / 3 % count)));
+    }
 }
 
 TEST(reductions_of_every_type) {
   void *room = arena(0, 0);
 #define REDUCE(T, name, op, combine)                                                                         \
   {                                                                                                          \
-    T *values = room, wanted = (T)-1;                                                                        \
+    T *values = room, wanted = (T) - 1;                                                                      \
     for (int pe = 1; pe < ranks; pe++) {                                                                     \
       T a = wanted, b = pe + 1;                                                                              \
       wanted = combine;                                                                                      \
     }                                                                                                        \
-    values[0] = values[2] = rank ? (T)(rank + 1) : (T)-1;                                                    \
+    values[0] = values[2] = rank ? (T)(rank + 1) : (T) - 1;                                                  \
     CHECK(!shmem_##name##_##op##_reduce(WORLD, values + 1, values, 1));                                      \
     CHECK(!shmem_##op##_reduce(WORLD, values + 2, values + 2, 1));                                           \
     CHECK(values[1] == wanted && values[2] == wanted);                                                       \
   }
-#define ARITHMETIC(T, name) REDUCE(T, name, sum, a + b) REDUCE(T, name, prod, a * b)
-#define ORDERED(T, name) ARITHMETIC(T, name) REDUCE(T, name, max, a > b ? a : b) REDUCE(T, name, min, a < b ? a : b)
-#define BITWISE(T, name) REDUCE(T, name, and, a & b) REDUCE(T, name, or, a | b) REDUCE(T, name, xor, a ^ b)
-  RMA_TYPES(ORDERED) BIT_TYPES(BITWISE) BITWISE(unsigned char, uchar) BITWISE(int16_t, int16)
-  ARITHMETIC(float complex, complexf) ARITHMETIC(double complex, complexd)
+#define ARITHMETIC(T, name) REDUCE(T, name, sum, a + b) REDUCE(T, name, prod, a *b)
+#define ORDERED(T, name)                                                                                     \
+  ARITHMETIC(T, name) REDUCE(T, name, max, a > b ? a : b) REDUCE(T, name, min, a < b ? a : b)
+#define BITWISE(T, name) REDUCE(T, name, and, a &b) REDUCE(T, name, or, a | b) REDUCE(T, name, xor, a ^ b)
+  RMA_TYPES(ORDERED);
+  BIT_TYPES(BITWISE);
+  BITWISE(unsigned char, uchar);
+  BITWISE(int16_t, int16);
+  ARITHMETIC(float complex, complexf);
+  ARITHMETIC(double complex, complexd);
 }
 
 TEST(long_reductions) {

@@ -60,6 +60,10 @@ TEST(too_late) {
   exit(0);
 }
 
+TEST(leaves_early) {
+  if (rank == 1) exit(0);
+}
+
 TEST(global_exit) {
   if (rank == 1) shmem_global_exit(42);
 }

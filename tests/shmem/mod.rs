@@ -66,6 +66,7 @@ fn bad_input_ends_the_job_and_names_its_cause() {
         ends("outside_the_set", &["shmem_barrier on PE 1", "not in the active set"]);
         ends("lock_not_held", &["shmem_clear_lock on PE 1", "does not hold"]);
         ends("too_late", &["shmem_long_p on PE 1", "before shmem_finalize"]);
+        ends("leaves_early", &["shmem_barrier_all on PE", "is exiting"]);
         assert_eq!(ends("global_exit", &["shmem_global_exit"]), Some(42));
     }
 }
@@ -89,6 +90,12 @@ fn the_heaps_size_is_a_setting_that_messages_name() {
     }
     fail(&mut job("SHMEM_SYMMETRIC_SIZE", "lots"), &["SHMEM_SYMMETRIC_SIZE=\"lots\" is not valid"]);
     fail(&mut job("SHMEM_SYMMETRIC_SIZE", "900000T"), &["lower SHMEM_SYMMETRIC_SIZE"]);
+}
+
+#[test]
+fn the_default_heap_fits_a_limited_address_space() {
+    let program = build("legacy", &[]);
+    succeed(launcher("shm", 2).args(["prlimit", "--as=2000000000"]).arg(&program.path), &passed(2));
 }
 
 #[test]

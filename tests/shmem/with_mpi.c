@@ -17,7 +17,8 @@ int main(int argc, char **argv) {
   assert(rank == shmem_my_pe() && ranks == shmem_n_pes());
 
   /* PE 1 serves the put while it waits inside MPI_Recv. */
-  if (ranks > 1 && rank == 0) shmem_int_p(&word, 7, 1), shmem_quiet(), MPI_Send(&rank, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+  if (ranks > 1 && rank == 0)
+    shmem_int_p(&word, 7, 1), shmem_quiet(), MPI_Send(&rank, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
   if (rank == 1) MPI_Recv(&sum, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE), assert(word == 7);
   assert(intercepted == (ranks > 1 && rank == 0));
 

@@ -1,7 +1,7 @@
 //! MPI libraries to build and start programs on: Weft, and the peers that it is measured against.
 
 use std::env;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -35,6 +35,15 @@ pub const MVAPICH: Peer = Peer {
     flags: "-bind-to core",
 };
 
+/// The only peer with OpenSHMEM.
+pub const OPEN_MPI_ON_UCX: Peer = Peer {
+    name: "ompi-ucx",
+    title: "with UCX",
+    source: OPEN_MPI,
+    flags: "--allow-run-as-root --oversubscribe --mca pml ucx \
+            --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any",
+};
+
 pub const PEERS: [Peer; 5] = [
     Peer {
         name: "ompi",
@@ -42,13 +51,7 @@ pub const PEERS: [Peer; 5] = [
         source: OPEN_MPI,
         flags: "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm",
     },
-    Peer {
-        name: "ompi-ucx",
-        title: "with UCX",
-        source: OPEN_MPI,
-        flags: "--allow-run-as-root --oversubscribe --mca pml ucx \
-                --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any",
-    },
+    OPEN_MPI_ON_UCX,
     Peer {
         name: "mpich",
         title: "MPICH",
@@ -116,27 +119,44 @@ impl Library {
 
     /// Builds a C program into `folder` and returns its path.
     pub fn compile(&self, source: &Path, folder: &Path) -> Result<PathBuf> {
+        self.build(source, folder, "mpicc", &["-lmpi"])
+    }
+
+    /// The same for a program that uses OpenSHMEM.
+    pub fn compile_shmem(&self, source: &Path, folder: &Path) -> Result<PathBuf> {
+        self.build(source, folder, "oshcc", &["-loshmem", "-lmpi"])
+    }
+
+    fn build(&self, source: &Path, folder: &Path, wrapper: &str, libraries: &[&str]) -> Result<PathBuf> {
         let stem = source.file_stem().context("a source file has a name")?;
         let program = folder.join(format!("{}-{}", stem.display(), self.name()));
         // The peers' wrappers name the compilers that they were built with, which are not installed.
-        let mut command =
-            Command::new(if self.peer.is_some() { "cc".into() } else { self.prefix.join("bin/mpicc") });
+        let mut command = Command::new(if self.peer.is_some() {
+            "cc".into()
+        } else {
+            self.prefix.join("bin").join(wrapper)
+        });
         command.arg("-O3").arg(source).arg("-o").arg(&program).arg("-lm");
         if self.peer.is_some() {
             command.arg("-I").arg(self.prefix.join("include")).arg("-L").arg(self.prefix.join("lib"));
-            command.args(["-lmpi", "-Wl,--allow-shlib-undefined"]);
+            command.args(libraries).arg("-Wl,--allow-shlib-undefined");
         }
         run(&mut command)?;
         Ok(program)
+    }
+
+    /// A `PATH` on which its commands come first.
+    pub fn search_path(&self) -> OsString {
+        let mut path = self.prefix.join("bin:").into_os_string();
+        path.extend(env::var_os("PATH"));
+        path
     }
 
     /// The launcher, ready for its other flags and a program. It is stopped after `seconds`.
     pub fn launcher(&self, ranks: u32, seconds: u32) -> Command {
         let mut command = limited(self.prefix.join("bin/mpiexec"), seconds);
         if let Some(peer) = self.peer {
-            let mut path = self.prefix.join("bin:").into_os_string();
-            path.extend(env::var_os("PATH"));
-            command.env("PATH", path).env("LD_LIBRARY_PATH", self.prefix.join("lib"));
+            command.env("PATH", self.search_path()).env("LD_LIBRARY_PATH", self.prefix.join("lib"));
             if let Source::Intel = peer.source {
                 command.env("I_MPI_ROOT", &self.prefix).env("I_MPI_FABRICS", "shm");
             }

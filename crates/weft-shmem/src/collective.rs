@@ -13,7 +13,7 @@ use crate::pointer::{Pointer, Span, Strided};
 fn run_on(call: Call, engine: &Engine, team: &Team, collective: Collective) {
     match engine.collective(team.comm(), collective) {
         Err(Error::Truncated { sent, room }) => call.fail(format_args!(
-            "the PEs differ in their call or its count: one sent {sent} bytes where this one expected {room}"
+            "another PE is in a different call, has a different count or is exiting: it sent {sent} bytes, not {room}"
         )),
         other => call.check(other),
     }

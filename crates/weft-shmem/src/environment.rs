@@ -1,5 +1,6 @@
 //! The standard's environment variables (OpenSHMEM 1.5, section 8).
 
+use rustix::process::{Resource, getrlimit};
 use weft_symmetric::parse_size;
 
 pub const SIZE: &str = "SHMEM_SYMMETRIC_SIZE";
@@ -20,10 +21,16 @@ fn variable(name: &str) -> Option<(String, String)> {
     })
 }
 
-pub fn heap_size() -> Result<usize, String> {
+/// Every PE maps all heaps, which together may take a quarter of a limited address space.
+fn default_size(pes: u32) -> usize {
+    let limit = getrlimit(Resource::As).current;
+    limit.map_or(DEFAULT_SIZE, |limit| DEFAULT_SIZE.min(limit as usize / 4 / pes as usize))
+}
+
+pub fn heap_size(pes: u32) -> Result<usize, String> {
     // The second name is Open MPI's.
     let mut given = [SIZE, "SHMEM_SYMMETRIC_HEAP_SIZE"].into_iter().filter_map(variable);
-    given.find(|(_, value)| !value.trim().is_empty()).map_or(Ok(DEFAULT_SIZE), |(name, value)| {
+    given.find(|(_, value)| !value.trim().is_empty()).map_or(Ok(default_size(pes)), |(name, value)| {
         parse_size(&value).map_err(|expected| format!("{name}={value:?} is not valid: {expected}"))
     })
 }

@@ -16,7 +16,7 @@ use crate::heap::Heap;
 use crate::order::Outstanding;
 use crate::pointer::Pointer;
 use crate::team::{Handle, Teams};
-use crate::{collective, environment};
+use crate::{environment, order};
 
 const THREAD_MULTIPLE: i32 = 3;
 
@@ -52,7 +52,8 @@ impl Pe {
 
     fn open(call: Call, level: i32) -> Self {
         let engine = call.check(weft_process::open());
-        let (size, data) = (call.check(environment::heap_size()), Globals::of_executable());
+        let (size, data) =
+            (call.check(environment::heap_size(engine.world().size())), Globals::of_executable());
         let comm = call.check(engine.create(&engine.world(), b"\0OpenSHMEM"));
         let world = Team::new(Members::all(comm.size()), comm);
         let [[_, size], [_, highest_level], [shortest, longest]] =
@@ -124,7 +125,9 @@ pub fn finalize(call: Call) {
     let mut starts = STARTS.lock();
     let Some((_, count)) = &mut *starts else { return };
     *count -= 1;
-    collective::barrier(call, Handle::WORLD.set(call));
+    order::drain(call);
+    // Unlike a plain barrier this carries data, so a PE that is still at a barrier notices.
+    call.check(Handle::WORLD.set(call).extremes(call.pe().engine, [0]));
     if *count == 0 {
         *starts = None;
         // SAFETY: `init` made it from a box, and no other call is running.

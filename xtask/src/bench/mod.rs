@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: times Weft and other MPI libraries in turn, and prints the tables.
 
 pub mod results;
+mod shmem;
 mod tables;
 
 use std::fs::{self, OpenOptions};
@@ -18,7 +19,7 @@ use results::Record;
 use tables::CASES;
 
 pub const ARGUMENTS: &str =
-    "[--cases A,B] [--sizes N,M] [--peers A,B|none] [--rounds N] [--prefix DIR] [--log FILE]";
+    "[--shmem] [--cases A,B] [--sizes N,M] [--peers A,B|none] [--rounds N] [--prefix DIR] [--log FILE]";
 
 const TIME_LIMIT: u32 = 300;
 const CROWD: u32 = 8;
@@ -29,6 +30,8 @@ const MEMORY_RANKS: [u32; 2] = [2, 64];
 const JOB_CASES: [&str; 3] = ["start", "crowded", "memory"];
 
 struct Options {
+    /// Time OpenSHMEM in place of MPI.
+    shmem: bool,
     cases: Vec<&'static str>,
     sizes: Vec<String>,
     peers: Vec<&'static str>,
@@ -41,8 +44,11 @@ struct Options {
 impl Options {
     fn parse(mut args: Arguments) -> Result<Self> {
         let sizes: Option<String> = args.opt_value_from_str("--sizes")?;
+        let shmem = args.contains("--shmem");
+        let known: &[_] = if shmem { &shmem::CASES.map(|case| case.0) } else { &CASES.map(|case| case.name) };
         let options = Self {
-            cases: select(args.opt_value_from_str("--cases")?, &CASES.map(|case| case.name))?,
+            shmem,
+            cases: select(args.opt_value_from_str("--cases")?, known)?,
             sizes: sizes.iter().flat_map(|list| list.split(',')).map(|size| size.trim().into()).collect(),
             peers: select(args.opt_value_from_str("--peers")?, &PEERS.map(|peer| peer.name))?,
             rounds: args.opt_value_from_str("--rounds")?.unwrap_or(5),
@@ -67,6 +73,13 @@ pub fn main(args: Arguments) -> Result<()> {
     let log = options.log.clone().unwrap_or_else(|| scratch.path().join("log"));
     let mut file = (OpenOptions::new().create(true).append(true).open(&log))
         .with_context(|| format!("cannot open {}", log.display()))?;
+    if options.shmem {
+        shmem::measure(&options, |records| {
+            Ok(records.iter().try_for_each(|record| writeln!(file, "{record}"))?)
+        })?;
+        print!("{}", shmem::render(&results::read_log(&fs::read_to_string(log)?)?));
+        return Ok(());
+    }
     let entrants = if options.rounds == 0 { Vec::new() } else { entrants(&options, scratch.path())? };
 
     let mut failures = 0;

@@ -107,13 +107,13 @@ fn cell(case: &Case, part: impl Fn(&str) -> Option<String>) -> String {
     case.variants.iter().map(|variant| part(variant).unwrap_or("–".into())).collect::<Vec<_>>().join(" / ")
 }
 
-fn median(mut values: Vec<f64>) -> Option<f64> {
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     Some((values.get(values.len() / 2)? + values[(values.len() - 1) / 2]) / 2.0)
 }
 
 /// About three significant digits.
-fn round(value: f64) -> String {
+pub fn round(value: f64) -> String {
     let decimals = [1.0, 10.0, 100.0].into_iter().filter(|limit| value.abs() < *limit).count();
     format!("{value:.decimals$}")
 }

@@ -2,6 +2,7 @@
 
 mod debian;
 mod osu;
+mod shmem;
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -18,8 +19,14 @@ const TIME_LIMIT: u32 = 120;
 /// It installs what it needs and runs its checks. An error means that it could not start them.
 type Suite = fn(&Library, &mut Tally) -> Result<()>;
 
-const SUITES: [(&str, Suite); 4] =
-    [("osu", osu::suite), ("lammps", debian::lammps), ("hpcc", debian::hpcc), ("headers", debian::headers)];
+const SUITES: [(&str, Suite); 6] = [
+    ("osu", osu::suite),
+    ("lammps", debian::lammps),
+    ("hpcc", debian::hpcc),
+    ("headers", debian::headers),
+    ("shmem4py", shmem::shmem4py),
+    ("oshmem", shmem::oshmem),
+];
 
 #[derive(Default)]
 struct Tally {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{Ordering, fence};
 
 use weft_data::Layout;
 use weft_link::Header;
@@ -130,6 +131,8 @@ impl Core {
             // SAFETY: the vector is left alone until this function returns.
             unsafe { Region::plain_at(reply.as_mut_ptr(), reply.len()) }
         });
+        // Another thread may be waiting for this access, to read what the earlier ones wrote.
+        fence(Ordering::Release);
         match action {
             Action::Put => match target.plain().filter(|_| data.len() == target.len()) {
                 // SAFETY: the run is host memory of the window, as long as the data.
