@@ -131,7 +131,7 @@ fn diagnose(parameter: Parameter, kind: Kind, word: usize) -> Error {
             }
             name => format!("{name}, which Weft does not support here"),
         }
-    } else if let Some(index) = PREDEFINED.iter().find_map(|handle| ours(handle.kind)) {
+    } else if let Some(index) = PREDEFINED.iter().find_map(|handle| ours(handle.kind)).filter(|_| word != 0) {
         format!("{}, which is not {expected}", PREDEFINED[index].name)
     } else if let Some((name, theirs)) = foreign(parameter.abi, kind, word) {
         format!(

@@ -34,7 +34,9 @@ pub fn last_class(abi: Abi) -> i32 {
 }
 
 pub fn class_of(abi: Abi, code: i32) -> Option<i32> {
-    if Class::find(abi, code).is_some() || code == abi.err_lastcode() {
+    // MPICH's and Open MPI's headers also have classes for their extensions, all below 128.
+    let is_vendors = abi != Abi::Standard && (0..abi.err_lastcode().min(128)).contains(&code);
+    if Class::find(abi, code).is_some() || is_vendors || code == abi.err_lastcode() {
         return Some(code);
     }
     ADDED.lock().get(&code).map(|added| added.class)
@@ -54,7 +56,7 @@ pub fn string(abi: Abi, code: i32) -> Vec<u8> {
     if let Some(added) = ADDED.lock().get(&code) {
         return added.string.clone().unwrap_or_default();
     }
-    let Some(class) = Class::find(abi, code) else { return b"MPI_ERR_LASTCODE".into() };
+    let Some(class) = Class::find(abi, code) else { return format!("error class {code}").into() };
     let latest = LATEST.try_with(|latest| latest.borrow().clone()).ok().flatten();
     let details = latest.filter(|latest| latest.0 == code).map(|latest| latest.1);
     match details.as_deref().or(meaning(class)) {

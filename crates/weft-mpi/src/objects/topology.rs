@@ -49,16 +49,36 @@ impl Cartesian {
 
     /// The `count` factors of `product` whose largest and smallest are closest, largest first.
     pub fn balance(product: u32, count: usize) -> Vec<u32> {
-        let low = (1..=product.isqrt()).filter(|&divisor| product.is_multiple_of(divisor));
-        let mut divisors: Vec<_> = low.flat_map(|divisor| [divisor, product / divisor]).collect();
-        divisors.sort_unstable();
-        divisors.dedup();
-        // A product below 2^32 has fewer than 32 factors other than one.
+        let mut primes = prime_factors(product);
+        if primes.len() <= count {
+            primes.reverse();
+            primes.resize(count, 1);
+            return primes;
+        }
+        let mut divisors = vec![1];
+        for prime in primes {
+            divisors.extend(divisors.clone().into_iter().map(|divisor| divisor * prime));
+            divisors.sort_unstable();
+            divisors.dedup();
+        }
         let mut search = Search { divisors, chosen: Vec::new(), best: Vec::new(), spread: u32::MAX };
-        search.descend(product, count.min(32) as u32);
-        search.best.resize(count, 1);
+        search.descend(product, count as u32);
         search.best
     }
+}
+
+/// Smallest first.
+fn prime_factors(mut rest: u32) -> Vec<u32> {
+    let (mut primes, mut trial) = (Vec::new(), 2);
+    while rest > 1 {
+        if rest.is_multiple_of(trial) {
+            primes.push(trial);
+            rest /= trial;
+        } else {
+            trial = if trial > rest / trial { rest } else { trial + 1 };
+        }
+    }
+    primes
 }
 
 struct Search {
@@ -73,14 +93,16 @@ impl Search {
     fn descend(&mut self, rest: u32, count: u32) {
         let power = |factor: u32| factor.saturating_pow(count);
         if let Some((&first, &last)) = self.chosen.first().zip(self.chosen.last()) {
-            // To improve on the best, every factor must be at least `least`. Of two equal spreads, the
-            // one between larger factors is better, and those are tried later.
-            let least = (first + u32::from(self.best.first() == Some(&first))).saturating_sub(self.spread);
+            // To equal the best, every factor must be at least `least`.
+            let least = first.saturating_sub(self.spread);
             if last < least || power(least) > rest {
                 return;
             }
-            if count == 0 {
-                return (self.best, self.spread) = (self.chosen.clone(), first - last);
+            // Of equal spreads, the one whose smallest factors are larger wins, as in MPICH.
+            if count == 0
+                && (first - last < self.spread || self.chosen.iter().rev().gt(self.best.iter().rev()))
+            {
+                (self.best, self.spread) = (self.chosen.clone(), first - last);
             }
         }
         let most = self.chosen.last().map_or(rest, |&last| last.min(rest));
@@ -119,6 +141,7 @@ mod tests {
         assert_eq!(Cartesian::balance(1 << 30, 40), [vec![2; 30], vec![1; 10]].concat());
         assert_eq!(Cartesian::balance(2_095_133_040, 9).iter().product::<u32>(), 2_095_133_040);
         assert_eq!(Cartesian::balance(5040, 3), [21, 16, 15]);
+        assert_eq!(Cartesian::balance(98784, 5), [14, 14, 9, 8, 7]);
         assert_eq!(Cartesian::balance(1, 0), []);
     }
 
