@@ -41,7 +41,7 @@ static _Atomic int released;
 /* Stands for a long kernel. It gives up in the end, so that the test fails rather than hangs. */
 static void hold_stream(void *unused) {
   (void)unused;
-  for (int ticks = 0; ticks < 3000 && !released; ticks++) usleep(1000);
+  for (int ticks = 0; ticks < 8000 && !released; ticks++) usleep(1000);
 }
 
 TEST(known_buffers_do_not_wait_for_the_default_stream) {
@@ -63,6 +63,23 @@ TEST(known_buffers_do_not_wait_for_the_default_stream) {
     CUDA(cuStreamSynchronize, NULL);
     release(mine), release(theirs);
   }
+}
+
+TEST(messages_flow_while_a_mapping_expires_behind_a_kernel) {
+  Memory mine = ints(DEVICE, LONG, rank, 0), theirs = ints(DEVICE, LONG, BLANK, 0);
+  for (int round = 0; round < 200; round++, usleep(10000)) {
+    if (round == 1) {
+      pass_on(DEVICE, DEVICE, LONG, 0);
+      released = 0;
+      CUDA(cuLaunchHostFunc, NULL, hold_stream, NULL);
+    }
+    MPI_Sendrecv(mine.at, LONG, MPI_INT, next, 0, theirs.at, LONG, MPI_INT, previous, 0, WORLD,
+                 MPI_STATUS_IGNORE);
+  }
+  CHECK_EQ(CUDA_TRY(cuStreamQuery, NULL), NOT_READY);
+  released = 1;
+  EXPECT(theirs, LONG, previous);
+  release(mine);
 }
 
 static long free_mebibytes(void) {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use weft_host::process::spawn_unsignalled;
 use weft_host::wait::sleep_after;
 
-use crate::{Core, Engine, device};
+use crate::{Core, Engine};
 
 const FIRST_TICK: Duration = Duration::from_micros(500);
 /// Ticks lengthen to this while the program polls for itself, since each interrupts it briefly.
@@ -98,7 +98,7 @@ fn serve(engine: &Weak<Engine>) {
         match next {
             Next::Watch => std::thread::park_timeout(tick),
             Next::Rest => {
-                device::park_and_expire();
+                std::thread::park();
                 (tick, visits) = (FIRST_TICK / 2, None);
             }
             Next::End => return,

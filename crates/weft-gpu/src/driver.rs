@@ -72,7 +72,11 @@ pub trait Context: Send + Sync {
     /// Maps another process's allocation and returns its base here.
     fn import(&self, handle: &Handle) -> Result<u64, Error>;
 
-    /// Undoes [`import`](Self::import), once no work uses the mapping.
+    /// Whether the program seems to have no work on the GPU. Call it only on a thread of Weft's own.
+    fn is_quiet(&self) -> bool;
+
+    /// Undoes [`import`](Self::import), once no work uses the mapping. It waits for the program's kernels,
+    /// and meanwhile holds up every other thread's calls.
     fn close(&self, base: u64);
 
     /// Lets the GPU reach host memory directly, and returns the address by which kernels do.

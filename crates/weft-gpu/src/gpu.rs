@@ -7,7 +7,7 @@ use weft_host::segment::Segment;
 
 use crate::driver::{Allocation, Card, Context};
 use crate::export::{Exported, new_owner};
-use crate::imports::Imports;
+use crate::imports::{self, Imports};
 use crate::kernel::{Reducer, Work};
 use crate::staging::{Arena, GPU_STAGING};
 use crate::{Error, Export, Import, Lease, lock};
@@ -23,7 +23,7 @@ pub struct Gpu {
     card: Card,
     owner: u64,
     exported: Mutex<Exported>,
-    imports: Mutex<Imports>,
+    imports: Arc<Mutex<Imports>>,
     staging: Mutex<Option<Arena>>,
     scratch: Mutex<Scratch>,
 }
@@ -85,7 +85,7 @@ impl Gpu {
             card,
             owner: new_owner(),
             exported: Mutex::default(),
-            imports: Mutex::new(Imports::new(card.memory / IMPORT_SHARE)),
+            imports: Arc::new(Mutex::new(Imports::new(card.memory / IMPORT_SHARE))),
             staging: Mutex::default(),
             scratch: Mutex::new(Scratch { segment, device }),
         })
@@ -101,7 +101,11 @@ impl Gpu {
         if export.owner == self.owner {
             return Some(Import::own(export));
         }
-        lock(&self.imports).get(&self.context, export)
+        let import = lock(&self.imports).get(&self.context, export);
+        if export.kind == Export::BUFFER {
+            imports::watch(&self.imports, &self.context);
+        }
+        import
     }
 
     /// Staging on this GPU for `bytes` or a part of them, unless it is all on loan or the GPU is full.
@@ -154,8 +158,8 @@ impl Gpu {
         lock(&self.scratch)
     }
 
-    pub(crate) fn expire(&self, now: Instant) -> bool {
-        lock(&self.imports).expire(now)
+    pub(crate) fn unmap_idle(&self) {
+        lock(&self.imports).expire(Instant::now() + imports::IDLE_LIMIT);
     }
 }
 

@@ -3,17 +3,18 @@
 //! Mapping takes over 100 µs, so mappings are kept. But memory that a peer frees does not return to the
 //! GPU while it is mapped, so those of programs' buffers are bounded in bytes and expire when idle.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use weft_host::process::spawn_unsignalled;
 use weft_host::segment::Segment;
 
 use crate::driver::Context;
-use crate::{Export, HostStaging};
+use crate::{Export, HostStaging, lock};
 
 /// How long a peer's buffer stays mapped after its last use.
-pub const IDLE_LIMIT: Duration = Duration::from_secs(1);
+pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(1);
 
 /// A place in a peer's memory, mapped for as long as this is held.
 pub struct Import {
@@ -77,6 +78,10 @@ impl Entry {
             && self.mapping.as_ref().is_none_or(|held| Arc::strong_count(held) == 1)
     }
 
+    fn is_due(&self, time: Instant) -> bool {
+        self.is_evictable() && time >= self.used + IDLE_LIMIT
+    }
+
     fn cost(&self) -> u64 {
         if self.export.kind == Export::BUFFER && self.mapping.is_some() { self.export.len } else { 0 }
     }
@@ -86,11 +91,12 @@ pub(crate) struct Imports {
     entries: FxHashMap<(u64, u64), Entry>,
     /// The most bytes of peers' buffers to keep mapped. Those in use may exceed it.
     budget: u64,
+    is_watched: bool,
 }
 
 impl Imports {
     pub(crate) fn new(budget: u64) -> Self {
-        Self { entries: FxHashMap::default(), budget }
+        Self { entries: FxHashMap::default(), budget, is_watched: false }
     }
 
     pub(crate) fn get(&mut self, context: &Arc<dyn Context>, export: &Export) -> Option<Import> {
@@ -126,9 +132,34 @@ impl Imports {
         }
     }
 
-    /// Returns whether anything is left that will expire later.
-    pub(crate) fn expire(&mut self, now: Instant) -> bool {
-        self.entries.retain(|_, entry| !entry.is_evictable() || now < entry.used + IDLE_LIMIT);
-        self.entries.values().any(|entry| entry.export.kind == Export::BUFFER)
+    /// Unmaps the buffers that will have been idle for too long by `time`.
+    pub(crate) fn expire(&mut self, time: Instant) {
+        self.entries.retain(|_, entry| !entry.is_due(time));
+    }
+}
+
+/// Makes sure that a thread is letting mappings expire. It ends when there are none.
+///
+/// Unmapping behind a running kernel would stop all messages until that ends, so it waits for a lull.
+pub(crate) fn watch(imports: &Arc<Mutex<Imports>>, context: &Arc<dyn Context>) {
+    if std::mem::replace(&mut lock(imports).is_watched, true) {
+        return;
+    }
+    let (shared, context) = (imports.clone(), context.clone());
+    let sweep = move || {
+        loop {
+            std::thread::sleep(IDLE_LIMIT / 4);
+            let (now, mut imports) = (Instant::now(), lock(&shared));
+            if imports.entries.values().any(|entry| entry.is_due(now)) && context.is_quiet() {
+                imports.expire(now);
+            }
+            imports.is_watched = imports.entries.values().any(|entry| entry.export.kind == Export::BUFFER);
+            if !imports.is_watched {
+                return;
+            }
+        }
+    };
+    if spawn_unsignalled("weft-unmap", sweep).is_err() {
+        lock(imports).is_watched = false;
     }
 }

@@ -20,7 +20,7 @@ use weft_data::Layout;
 
 pub use export::Export;
 pub use gpu::{Gpu, Ticket};
-pub use imports::{IDLE_LIMIT, Import};
+pub use imports::Import;
 pub use region::Region;
 pub use staging::{HostStaging, Lease};
 
@@ -102,9 +102,9 @@ impl Gpus {
         Ok(gpu)
     }
 
-    /// Unmaps peers' buffers that have lain unused for [`IDLE_LIMIT`], and says whether any remain.
-    pub fn expire(&self, now: std::time::Instant) -> bool {
-        lock(&self.open).iter().fold(false, |remain, (_, gpu)| gpu.expire(now) | remain)
+    /// Unmaps every peer's buffer that is not in use, without waiting for it to expire.
+    pub fn unmap_idle(&self) {
+        lock(&self.open).iter().for_each(|(_, gpu)| gpu.unmap_idle());
     }
 }
 

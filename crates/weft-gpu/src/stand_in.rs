@@ -278,6 +278,10 @@ impl Context for Process {
         Ok(allocation.base)
     }
 
+    fn is_quiet(&self) -> bool {
+        true
+    }
+
     fn close(&self, base: u64) {
         let (allocation, _) = lock(&self.space).mapped.remove(&base).expect("not an import");
         self.count(|counts| counts.imported_bytes -= allocation.len);

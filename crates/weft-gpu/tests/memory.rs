@@ -1,10 +1,8 @@
 //! Regions and the cache of imports, on the stand-in driver.
 
-use std::time::Instant;
-
 use weft_data::{Element, Layout};
 use weft_gpu::stand_in::{self, Machine, Process};
-use weft_gpu::{Error, Export, Gpus, IDLE_LIMIT, Region};
+use weft_gpu::{Error, Export, Gpus, Region};
 
 fn pattern(len: usize, seed: usize) -> Vec<u8> {
     (0..len).map(|index| ((index + seed).wrapping_mul(0x9e37_79b9) >> 13) as u8).collect()
@@ -134,7 +132,7 @@ fn mappings_keep_to_their_budget_and_the_least_recent_goes() {
 }
 
 #[test]
-fn idle_buffers_expire_but_staging_and_buffers_in_use_do_not() {
+fn idle_buffers_are_unmapped_but_staging_and_buffers_in_use_are_not() {
     let machine = Machine::default();
     let (owner, importer) = (machine.process(0), machine.process(0));
     let (theirs, gpus) = (stand_in::gpus(), stand_in::gpus());
@@ -145,9 +143,11 @@ fn idle_buffers_expire_but_staging_and_buffers_in_use_do_not() {
     gpu.import(&idle.export().unwrap()).unwrap();
     let held = gpu.import(&busy.export().unwrap());
 
-    let expire = |at| (gpus.expire(at), machine.counts().imported_bytes - staging);
-    assert_eq!(expire(Instant::now() - IDLE_LIMIT), (true, 120));
-    assert_eq!(expire(Instant::now() + IDLE_LIMIT), (true, 20));
+    let left = || {
+        gpus.unmap_idle();
+        machine.counts().imported_bytes - staging
+    };
+    assert_eq!(left(), 20);
     drop(held);
-    assert_eq!(expire(Instant::now() + IDLE_LIMIT), (false, 0));
+    assert_eq!(left(), 0);
 }

@@ -180,7 +180,7 @@ impl Core {
     }
 
     /// Refuses the votes for collectives that this rank is running on the host. Returns whether there were any.
-    pub(super) fn decline_allreduces(&mut self) -> bool {
+    pub(crate) fn decline_allreduces(&mut self) -> bool {
         if self.devices.allreduces.early.is_empty() {
             return false;
         }

@@ -10,10 +10,10 @@ mod transfer;
 
 use std::collections::VecDeque;
 use std::sync::{Once, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use weft_data::Layout;
-use weft_gpu::{Gpus, IDLE_LIMIT, Import, Ticket};
+use weft_gpu::{Gpus, Import, Ticket};
 
 pub(crate) use note::Source;
 
@@ -55,19 +55,9 @@ pub(crate) unsafe fn region(base: *mut u8, count: usize, layout: &Layout) -> Res
     found.flatten().ok_or_else(|| Error::Device("a buffer was freed while it was in use".into()))
 }
 
-/// Unmaps peers' buffers that will have been idle for too long by `time`. Returns whether any remain.
-fn expire(time: Instant) -> bool {
-    GPUS.get().is_some_and(|gpus| gpus.expire(time))
-}
-
 /// Unmaps every peer's buffer that is not in use.
 pub(crate) fn unmap_idle() {
-    expire(Instant::now() + IDLE_LIMIT);
-}
-
-/// Parks the helper thread, but only for a while if peers' buffers are still to be unmapped.
-pub(crate) fn park_and_expire() {
-    if expire(Instant::now()) { std::thread::park_timeout(IDLE_LIMIT / 2) } else { std::thread::park() }
+    GPUS.get().inspect(|gpus| gpus.unmap_idle());
 }
 
 impl From<weft_gpu::Error> for Error {
@@ -98,13 +88,12 @@ pub(crate) struct Devices {
     kernels: VecDeque<Running>,
     transfers: transfer::Transfers,
     allreduces: allreduce::Allreduces,
-    next_expiry: Instant,
 }
 
 impl Devices {
     pub fn new(me: PeerId) -> Self {
         let (kernels, transfers, allreduces) = Default::default();
-        Self { me, busy: false, kernels, transfers, allreduces, next_expiry: Instant::now() }
+        Self { me, busy: false, kernels, transfers, allreduces }
     }
 
     pub fn longest_sleep(&self) -> Duration {
@@ -115,10 +104,6 @@ impl Devices {
 impl Core {
     /// A launch that failed is reported like a kernel that did, so each protocol has one way to end.
     fn watch(&mut self, ticket: Result<Ticket, weft_gpu::Error>, mappings: Vec<Import>, then: Then) {
-        if !mappings.is_empty() {
-            // It is the helper that lets mappings expire while the program is away.
-            self.call_helper();
-        }
         self.devices.kernels.push_back(Running { ticket, _mappings: mappings, then });
         self.devices.busy = true;
         self.stir();
@@ -143,15 +128,6 @@ impl Core {
         }
         self.devices.busy = !self.devices.kernels.is_empty() || self.devices.transfers.has_timers();
         moved
-    }
-
-    /// The slow chores. Returns whether a peer was answered.
-    pub(crate) fn service_devices(&mut self) -> bool {
-        if GPUS.get().is_some() && Instant::now() >= self.devices.next_expiry {
-            self.devices.next_expiry = Instant::now() + IDLE_LIMIT / 4;
-            expire(Instant::now());
-        }
-        self.decline_allreduces()
     }
 
     /// Ends all that involves a lost peer, once no kernel can touch the buffers that are given back.

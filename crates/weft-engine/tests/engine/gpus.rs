@@ -359,7 +359,7 @@ fn a_lost_peer_fails_what_waits_for_it() {
 }
 
 #[test]
-fn the_helper_finishes_a_transfer_and_later_unmaps_the_buffer() {
+fn a_transfer_ends_and_its_mapping_expires_with_no_further_call() {
     let job = Job::with(Node::Mps, 2, Options { crowded: false, helper: true });
     let [from, into] = [0, 1].map(|rank| job.memory(rank, Kind::Shareable, 0, &pattern(rank, 20_000)));
     job.receive(0, 1, into.bytes());

@@ -37,6 +37,7 @@ pub(super) const MPS_ENABLED: u32 = 133;
 
 // Flags
 pub(super) const STREAM_NON_BLOCKING: u32 = 1;
+pub(super) const CAPTURE_RELAXED: u32 = 2;
 pub(super) const IPC_LAZY_PEER_ACCESS: u32 = 1;
 pub(super) const REGISTER_DEVICE_MAP: u32 = 2;
 pub(super) const CONTEXT_SYNC_MEMOPS: u32 = 0x80;
@@ -133,6 +134,8 @@ api! {
     cuCtxPushCurrent_v2(context: Object);
     cuCtxPopCurrent_v2(context: *mut Object);
     cuStreamCreateWithPriority(stream: *mut Object, flags: u32, priority: i32);
+    cuThreadExchangeStreamCaptureMode(mode: *mut u32);
+    cuStreamIsCapturing(stream: Object, status: *mut u32);
     cuStreamQuery(stream: Object);
     cuStreamSynchronize(stream: Object);
     cuStreamDestroy_v2(stream: Object);

@@ -143,6 +143,17 @@ impl Context for CudaContext {
         })
     }
 
+    fn is_quiet(&self) -> bool {
+        // SAFETY: each call only fills the place that it is given.
+        let quiet = self.enter(|api| unsafe {
+            // Without the first two calls, the query could spoil a graph that the program is capturing.
+            api.cuThreadExchangeStreamCaptureMode(&mut { CAPTURE_RELAXED })?;
+            api.cuStreamIsCapturing(LEGACY_STREAM, &mut 0)?;
+            api.cuStreamQuery(LEGACY_STREAM)
+        });
+        matches!(quiet, Ok(()) | Err(Error::ContextGone))
+    }
+
     fn close(&self, base: u64) {
         // SAFETY: the driver checks that `base` is an import.
         self.release(|api| unsafe { api.cuIpcCloseMemHandle(base) });
