@@ -44,11 +44,10 @@ impl<'a> Buffer<'a> {
 
     #[inline(always)]
     pub(crate) fn region(&self) -> Region {
-        match self.plain() {
-            // SAFETY: `new`'s contract covers the same memory.
-            Some(start) => unsafe { Region::plain_at(start, self.bytes()) },
-            None => self.indirect_region(),
-        }
+        let plain = self.plain();
+        let indirect =
+            plain.is_none().then(|| Indirect::new(self.base, self.count, self.layout, self.is_on_gpu));
+        Region { base: plain.unwrap_or(self.base), len: self.bytes(), indirect }
     }
 
     /// Copies its data to a buffer that does not overlap it.
@@ -63,21 +62,9 @@ impl<'a> Buffer<'a> {
         }
         Ok(())
     }
-
-    #[cold]
-    fn indirect_region(&self) -> Region {
-        let memory = match self.is_on_gpu {
-            // SAFETY: `new`'s contract covers the same memory.
-            true => Memory::Gpu(unsafe { device::region(self.base, self.count, self.layout) }),
-            false => Memory::Host(self.layout.clone()),
-        };
-        let indirect = Indirect { memory, start: 0 };
-        Region { base: self.base, len: self.bytes(), indirect: Some(Box::new(indirect)) }
-    }
 }
 
 /// How to reach data that is not one run of host memory.
-#[derive(Clone)]
 struct Indirect {
     memory: Memory,
     /// Where in the layout's packed data the region begins.
@@ -92,6 +79,23 @@ enum Memory {
 }
 
 impl Indirect {
+    #[cold]
+    #[inline(never)]
+    fn new(base: *mut u8, count: usize, layout: &Layout, is_on_gpu: bool) -> Box<Self> {
+        let memory = match is_on_gpu {
+            // SAFETY: these are a buffer's fields, and `Buffer::new`'s contract covers the same memory.
+            true => Memory::Gpu(unsafe { device::region(base, count, layout) }),
+            false => Memory::Host(layout.clone()),
+        };
+        Box::new(Self { memory, start: 0 })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn advanced(&self, offset: usize) -> Box<Self> {
+        Box::new(Self { memory: self.memory.clone(), start: self.start + offset })
+    }
+
     /// # Safety
     /// As for [`Region::read`].
     unsafe fn read(&self, base: *const u8, offset: usize, into: *mut u8, len: usize) -> Result<(), Error> {
@@ -167,6 +171,17 @@ impl Region {
         Some(whole.slice(*start, self.len))
     }
 
+    /// Replaces a region that has been forgotten, one word at a time. A wider move would wait for the
+    /// stores that built `with`, and they for any store to shared memory before them.
+    #[inline(always)]
+    pub fn reuse(&mut self, with: Region) {
+        let Region { base, len, indirect } = with;
+        (self.base, self.len) = (base, len);
+        if indirect.is_some() {
+            self.indirect = indirect;
+        }
+    }
+
     /// Lets go of the memory, and of the layout that described it.
     #[inline(always)]
     pub fn forget(&mut self) {
@@ -182,14 +197,8 @@ impl Region {
     #[inline(always)]
     pub fn slice(&self, offset: usize, len: usize) -> Self {
         debug_assert!(offset + len <= self.len);
-        match &self.indirect {
-            None => Self { base: self.base.wrapping_add(offset), len, indirect: None },
-            Some(whole) => {
-                let mut part = whole.clone();
-                part.start += offset;
-                Self { base: self.base, len, indirect: Some(part) }
-            }
-        }
+        let indirect = self.indirect.as_ref().map(|whole| whole.advanced(offset));
+        Self { base: self.base.wrapping_add(if indirect.is_none() { offset } else { 0 }), len, indirect }
     }
 
     /// `len` packed bytes from `offset` on: in place if possible, or else gathered into `bounce`.

@@ -4,8 +4,8 @@
 //! one takes a single allgather and no agreement.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustc_hash::FxHashSet;
 
@@ -34,6 +34,8 @@ pub struct Comm {
     /// Each member's id. A nonblocking duplicate fills it while the communicator already exists.
     pub(crate) contexts: Arc<[AtomicU32]>,
     lineage: u64,
+    /// No other communicator of this process has had it.
+    pub(crate) serial: u64,
     /// Counts collectives, and so gives each its tag. Changed only under the engine's lock.
     collectives: AtomicU32,
 }
@@ -41,7 +43,9 @@ pub struct Comm {
 impl Comm {
     pub(crate) fn new(group: Group, rank: u32, contexts: Arc<[AtomicU32]>, lineage: u64) -> Self {
         let context = contexts[rank as usize].load(Relaxed);
-        Self { group, rank, context, contexts, lineage, collectives: AtomicU32::new(0) }
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let serial = MADE.fetch_add(1, Relaxed);
+        Self { group, rank, context, contexts, lineage, serial, collectives: AtomicU32::new(0) }
     }
 
     /// Good for one collective, which `lineage` keeps apart from others on the shared context.

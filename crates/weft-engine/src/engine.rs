@@ -72,7 +72,12 @@ impl Engine {
         options: Options,
     ) -> Result<Arc<Self>, Error> {
         let engine = Arc::new_cyclic(|engine| Self {
-            core: BiasedLock::new(Core::new(link, me, Helper::new(engine.clone(), options.helper))),
+            core: BiasedLock::new(Core::new(
+                link,
+                me,
+                options.crowded,
+                Helper::new(engine.clone(), options.helper),
+            )),
             visits: AtomicU32::new(0),
             finished: AtomicBool::new(false),
             crowded: options.crowded,
@@ -279,7 +284,7 @@ impl Engine {
         drop(core);
         let result = call.run();
         drop(call);
-        self.lock().step_done(request, result.err());
+        self.lock().step_done(request, result.err().map(Box::new));
     }
 
     #[inline(always)]
@@ -310,7 +315,11 @@ impl Engine {
 
     #[inline(always)]
     pub(crate) fn complete(&self, request: RequestId) -> Result<(), Error> {
-        if request == RequestId::DONE { Ok(()) } else { self.outcome(request).error.map_or(Ok(()), Err) }
+        if request == RequestId::DONE {
+            Ok(())
+        } else {
+            self.outcome(request).error.map_or(Ok(()), |error| Err(*error))
+        }
     }
 
     /// Sends `data` to rank `to`, and waits until the send is complete.
@@ -324,28 +333,35 @@ impl Engine {
     #[inline(always)]
     pub fn receive(&self, comm: &Comm, from: Option<u32>, tag: Option<i32>, into: Buffer) -> Outcome {
         let mut core = self.visit();
-        let mut spins = if self.crowded { 0..0 } else { 0..SPINS };
-        let is_patient = || spins.next().is_some() && !self.core.is_wanted();
-        if let Some(status) = from.and_then(|from| core.receive_at_once(comm, from, tag, into, is_patient)) {
+        if let Some(status) =
+            from.and_then(|from| core.receive_at_once(comm, from, tag, into, self.patience()))
+        {
             return Outcome { status, ..Outcome::default() };
         }
         drop(core);
         self.receive_by_request(comm, from, tag, into)
     }
 
+    /// Says whether a blocking call may go on polling one peer, with the lock held and all else neglected.
+    #[inline(always)]
+    fn patience(&self) -> impl FnMut() -> bool {
+        let mut spins = if self.crowded { 0..0 } else { 0..SPINS };
+        move || spins.next().is_some() && !self.core.is_wanted()
+    }
+
     #[inline(never)]
     fn receive_by_request(&self, comm: &Comm, from: Option<u32>, tag: Option<i32>, into: Buffer) -> Outcome {
         let posted = self.lock().receive_buffer(comm, from, tag, into, 0);
         posted.map_or_else(
-            |error| Outcome { error: Some(error), ..Outcome::default() },
+            |error| Outcome { error: Some(error.into()), ..Outcome::default() },
             |request| self.outcome(request),
         )
     }
 
     /// Takes part in a collective, and waits until this rank's part is complete.
-    #[inline]
+    #[inline(always)]
     pub fn collective(&self, comm: &Comm, call: Collective) -> Result<(), Error> {
-        let request = self.lock().launch(comm, &call, 0)?;
+        let request = self.visit().launch(comm, &call, 0, self.patience())?;
         self.complete(request)
     }
 

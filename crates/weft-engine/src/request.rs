@@ -46,8 +46,8 @@ pub struct Status {
 pub struct Outcome {
     /// Of a receive; for other operations only `cancelled` has a meaning.
     pub status: Status,
-    /// Why it failed, if it did.
-    pub error: Option<Error>,
+    /// Why it failed, if it did. Boxed, so that a success stays in registers.
+    pub error: Option<Box<Error>>,
     /// As given when it was started.
     pub cookie: u64,
 }
@@ -109,7 +109,7 @@ pub(crate) struct Transfer {
 /// The parts of a request that own something. Most point-to-point requests have none.
 #[derive(Default)]
 pub(crate) struct Extras {
-    pub error: Option<Error>,
+    pub error: Option<Box<Error>>,
     pub keep: Vec<Box<dyn Send>>,
 }
 
@@ -138,13 +138,13 @@ impl Request {
     }
 
     pub fn error(&self) -> Option<&Error> {
-        self.extras.as_ref()?.error.as_ref()
+        self.extras.as_ref()?.error.as_deref()
     }
 
     /// Records the first error. The request still runs to its end, so that its peer is not left waiting.
     #[cold]
     pub fn note(&mut self, error: Error) {
-        self.extras.get_or_insert_default().error.get_or_insert(error);
+        self.extras.get_or_insert_default().error.get_or_insert_with(|| error.into());
     }
 }
 
@@ -174,10 +174,10 @@ impl Requests {
         owner: Owner,
         cookie: u64,
     ) -> Result<(RequestId, &mut Request), Error> {
-        let id = match self.free.pop() {
-            Some(id) => id,
-            None => self.grow()?,
-        };
+        if self.free.is_empty() {
+            self.grow()?;
+        }
+        let id = self.free.pop().unwrap_or_default();
         self.pending += 1;
         let request = &mut self[id];
         (request.phase, request.owner, request.cookie) = (phase, owner, cookie);
@@ -185,18 +185,19 @@ impl Requests {
     }
 
     #[cold]
-    fn grow(&mut self) -> Result<RequestId, Error> {
+    fn grow(&mut self) -> Result<(), Error> {
         if self.records.len() == 1 << 24 {
             return Err(Error::Limit("open requests; the limit is 16777215 a rank"));
         }
         self.records.try_reserve(1).map_err(|_| Error::OutOfMemory)?;
         self.records.push(Request::default());
-        Ok(RequestId(self.records.len() as u32 - 1))
+        self.free.push(RequestId(self.records.len() as u32 - 1));
+        Ok(())
     }
 
     /// Frees a request that is done, and returns its error.
     #[inline(always)]
-    fn close(&mut self, id: RequestId) -> Option<Error> {
+    fn close(&mut self, id: RequestId) -> Option<Box<Error>> {
         self.free.push(id);
         let request = &mut self[id];
         request.phase = Phase::Free;
@@ -222,7 +223,7 @@ impl Requests {
 
 #[cold]
 #[expect(clippy::boxed_local, reason = "freeing the box is what must stay out of line")]
-fn unpack(extras: Box<Extras>) -> Option<Error> {
+fn unpack(extras: Box<Extras>) -> Option<Box<Error>> {
     extras.error
 }
 
@@ -260,8 +261,11 @@ impl Core {
     /// The outcome of a live request, if it has completed.
     pub fn peek(&self, request: RequestId) -> Option<Outcome> {
         let record = &self.requests[request];
-        let outcome =
-            || Outcome { status: record.status, error: record.error().cloned(), cookie: record.cookie };
+        let outcome = || Outcome {
+            status: record.status,
+            error: record.error().cloned().map(Box::new),
+            cookie: record.cookie,
+        };
         self.is_done(request).then(outcome)
     }
 
@@ -295,14 +299,17 @@ impl Core {
         let request = &mut self.requests[id];
         request.phase = Phase::Done;
         request.region.forget();
-        match request.owner {
-            Owner::Front => {}
-            Owner::Nobody => drop(self.requests.close(id)),
-            Owner::Collective(parent) => {
-                request.fold = None;
-                let error = self.requests.close(id);
-                self.step_done(parent, error);
-            }
+        if request.owner != Owner::Front {
+            self.hand_over(id);
+        }
+    }
+
+    #[inline(never)]
+    fn hand_over(&mut self, id: RequestId) {
+        self.requests[id].fold = None;
+        let (owner, error) = (self.requests[id].owner, self.requests.close(id));
+        if let Owner::Collective(parent) = owner {
+            self.step_done(parent, error);
         }
     }
 

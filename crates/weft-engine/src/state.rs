@@ -61,7 +61,7 @@ pub struct Core {
 }
 
 impl Core {
-    pub(crate) fn new(link: AnyLink, me: PeerId, helper: Helper) -> Self {
+    pub(crate) fn new(link: AnyLink, me: PeerId, crowded: bool, helper: Helper) -> Self {
         Self {
             link,
             peers: Peers::default(),
@@ -78,7 +78,7 @@ impl Core {
             access_frame: Vec::new(),
             access_reply: Vec::new(),
             contexts: Contexts::default(),
-            executor: Executor::default(),
+            executor: Executor::new(crowded),
             devices: Devices::new(me),
             helper,
             sleepers: Vec::new(),
@@ -91,11 +91,7 @@ impl Core {
     /// Does a bounded amount of work without a system call of its own. Returns whether there was any.
     #[inline(always)]
     pub(crate) fn progress(&mut self) -> bool {
-        let mut moved = false;
-        if let Some(frame) = self.link.receive() {
-            self.receive_burst(frame);
-            moved = true;
-        }
+        let mut moved = self.receive_burst();
         if !self.backlogged.is_empty() {
             moved |= self.flush_backlogs();
         }
@@ -106,9 +102,9 @@ impl Core {
     }
 
     #[inline(never)]
-    fn receive_burst(&mut self, mut frame: weft_link::Frame) {
+    fn receive_burst(&mut self) -> bool {
         let mut weight = 0;
-        loop {
+        while let Some(frame) = self.link.receive() {
             weight += frame.bytes() + FRAME_WEIGHT;
             let was_access = is_access(&frame);
             self.handle(frame);
@@ -119,12 +115,11 @@ impl Core {
             if self.requests.pending == 0 && !was_access || weight >= BURST {
                 break;
             }
-            let Some(next) = self.link.receive() else { break };
-            frame = next;
         }
         if self.frames >= FRAMES_PER_SERVICE {
             self.service();
         }
+        weight != 0
     }
 
     /// Does the work that takes system calls. Returns whether there was any.

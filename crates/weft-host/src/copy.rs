@@ -8,7 +8,7 @@ pub const SHORT: usize = 64;
 /// Copies up to [`SHORT`] bytes with a few overlapping moves and no call.
 ///
 /// # Safety
-/// As for [`ptr::copy_nonoverlapping`], and `len` is at most [`SHORT`].
+/// As for [`ptr::copy`], and `len` is at most [`SHORT`].
 #[inline(always)]
 pub unsafe fn short(from: *const u8, to: *mut u8, len: usize) {
     /// Copies the first and the last `N` bytes, which is all of them for `N <= len <= 2 * N`.
@@ -16,8 +16,9 @@ pub unsafe fn short(from: *const u8, to: *mut u8, len: usize) {
     unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
         // SAFETY: `N <= len`, so both pieces lie inside the caller's ranges.
         unsafe {
-            ptr::copy_nonoverlapping(from, to, N);
-            ptr::copy_nonoverlapping(from.add(len - N), to.add(len - N), N);
+            let (first, last) = (from.cast::<[u8; N]>().read(), from.add(len - N).cast::<[u8; N]>().read());
+            to.cast::<[u8; N]>().write(first);
+            to.add(len - N).cast::<[u8; N]>().write(last);
         }
     }
     // SAFETY: each arm has `N <= len`.
@@ -80,6 +81,30 @@ pub unsafe fn words(from: *const u8, to: *mut u8, len: usize) {
             2 => to.cast::<u16>().write_unaligned(from.cast::<u16>().read_unaligned()),
             _ => between_cores(from, to, len),
         }
+    }
+}
+
+/// Starts fetching the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    // SAFETY: a prefetch never faults and changes nothing that a program can see.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// As [`prefetch`], and takes the line away from other cores.
+#[inline(always)]
+pub fn prefetch_to_write<T>(address: *const T) {
+    // SAFETY: as for `prefetch`. Processors that lack this instruction treat it as no operation.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 

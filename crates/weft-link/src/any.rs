@@ -60,12 +60,12 @@ impl Link for AnyLink {
 
     #[inline(always)]
     fn receive(&mut self) -> Option<Frame> {
-        forward!(self.receive())
+        forward!(self.receive().map(Frame::in_registers))
     }
 
     #[inline(always)]
     fn receive_from(&mut self, peer: PeerId) -> Option<Frame> {
-        forward!(self.receive_from(peer))
+        forward!(self.receive_from(peer).map(Frame::in_registers))
     }
 
     #[inline(always)]

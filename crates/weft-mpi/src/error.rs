@@ -86,6 +86,14 @@ impl From<weft_engine::Error> for Error {
     }
 }
 
+impl From<Box<weft_engine::Error>> for Error {
+    #[cold]
+    #[inline(never)]
+    fn from(error: Box<weft_engine::Error>) -> Error {
+        Error::from(*error)
+    }
+}
+
 impl From<weft_process::NotJoined> for Error {
     #[cold]
     #[inline(never)]

@@ -3,124 +3,252 @@
 use super::combine::Combiner;
 use super::plan::{Place, Places, Step};
 use super::{Blocks, Collective, Reduction, Run};
-use crate::{Buffer, Error};
+use crate::{Buffer, Comm, Error};
 
-impl Run {
-    fn place(&mut self, buffer: Buffer) -> Place {
-        self.regions.push(buffer.region());
-        Place { buffer: self.regions.len() as u32 - 1, offset: 0, len: buffer.bytes() }
+/// What a call sends, or what it receives.
+#[derive(Clone, Copy)]
+enum Side<'a> {
+    Absent,
+    /// The first of this many equal blocks.
+    Even(&'a Buffer<'a>, u32),
+    Each(&'a [Buffer<'a>]),
+}
+
+impl<'a> Side<'a> {
+    #[inline(always)]
+    fn one(buffer: Option<&'a Buffer<'a>>) -> Self {
+        buffer.map_or(Self::Absent, |buffer| Self::Even(buffer, 1))
     }
 
-    fn with_places(&mut self, blocks: Blocks, plan: impl FnOnce(&mut Self, Places)) {
+    #[inline(always)]
+    fn blocks(blocks: Option<&'a Blocks<'a>>, ranks: u32) -> Self {
         match blocks {
-            Blocks::Even(first) => {
-                let all = self.place(Buffer { count: first.count * self.plan.size as usize, ..first });
-                plan(self, Places::Even(all.part(0, first.bytes())));
+            None => Self::Absent,
+            Some(Blocks::Even(first)) => Self::Even(first, ranks),
+            Some(Blocks::Each(each)) => Self::Each(each),
+        }
+    }
+
+    /// All of its blocks as one buffer, if they are even.
+    #[inline(always)]
+    fn whole(self) -> Option<Buffer<'a>> {
+        let Self::Even(first, blocks) = self else { return None };
+        Some(Buffer { count: first.count * blocks as usize, ..*first })
+    }
+
+    /// Its length, if a plan needs to know no more of it.
+    #[inline(always)]
+    fn shape(self) -> Option<usize> {
+        if let Self::Absent = self {
+            Some(usize::MAX)
+        } else {
+            self.whole().and_then(|all| all.plain().and(Some(all.bytes())))
+        }
+    }
+}
+
+/// All that a plan depends on, for a call on plain memory with even blocks and no user's operation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Shape {
+    comm: u64,
+    /// The collective, its root, operation and element.
+    call: u64,
+    send: usize,
+    receive: usize,
+}
+
+/// A call, taken apart.
+pub struct Call<'a> {
+    collective: &'a Collective<'a>,
+    send: Side<'a>,
+    receive: Side<'a>,
+    /// `None` if the plan depends on more than a shape can hold.
+    code: Option<u64>,
+}
+
+impl<'a> Call<'a> {
+    #[inline(always)]
+    pub fn new(collective: &'a Collective<'a>, comm: &Comm) -> Self {
+        let (one, blocks) = (Side::one, |blocks| Side::blocks(blocks, comm.size()));
+        let is_root = |root: &u32| comm.rank() == *root;
+        let (number, root, op, send, receive) = match collective {
+            Collective::Barrier => (0, 0, None, Side::Absent, Side::Absent),
+            Collective::Broadcast { data, root } => (1, *root, None, Side::Absent, one(Some(data))),
+            Collective::Gather { send, receive, root } => {
+                (2, *root, None, one(send.as_ref()), blocks(receive.as_ref().filter(|_| is_root(root))))
             }
-            Blocks::Each(each) => {
-                let first = self.regions.len() as u32;
-                self.regions.extend(each.iter().map(Buffer::region));
-                plan(self, Places::Each { first, len: &|rank| each[rank as usize].bytes() });
+            Collective::Scatter { send, receive, root } => {
+                (3, *root, None, blocks(send.as_ref().filter(|_| is_root(root))), one(receive.as_ref()))
+            }
+            Collective::Allgather { send, receive } => {
+                (4, 0, None, one(send.as_ref()), blocks(Some(receive)))
+            }
+            Collective::Alltoall { send, receive } => {
+                (5, 0, None, blocks(send.as_ref()), blocks(Some(receive)))
+            }
+            Collective::Reduce { send, receive, op, root } => {
+                (6, *root, Some(op), one(send.as_ref()), one(receive.as_ref().filter(|_| is_root(root))))
+            }
+            Collective::Allreduce { send, receive, op } => {
+                (7, 0, Some(op), one(send.as_ref()), one(Some(receive)))
+            }
+            // An exclusive scan leaves the first rank's buffer as it is.
+            Collective::Scan { send, receive, op, inclusive: false } if comm.rank() == 0 => {
+                (8, 0, Some(op), one(send.as_ref().or(Some(receive))), Side::Absent)
+            }
+            Collective::Scan { send, receive, op, inclusive } => {
+                (8 + u64::from(*inclusive), 0, Some(op), one(send.as_ref()), one(Some(receive)))
+            }
+            Collective::ReduceScatter { send, receive, .. } => {
+                return Self { collective, send: one(Some(send)), receive: one(Some(receive)), code: None };
+            }
+        };
+        let operation = match (op, send, receive) {
+            (None, ..) => Some(0),
+            (Some(Reduction::Builtin(op)), Side::Even(operand, _), _)
+            | (Some(Reduction::Builtin(op)), _, Side::Even(operand, _)) => {
+                operand.layout.element().map(|element| (*op as u64) << 8 | element as u64)
+            }
+            _ => None,
+        };
+        Self {
+            collective,
+            send,
+            receive,
+            code: operation.map(|operation| u64::from(root) << 32 | operation << 8 | number),
+        }
+    }
+
+    #[inline(always)]
+    pub fn shape(&self, comm: &Comm) -> Option<Shape> {
+        Some(Shape {
+            comm: comm.serial,
+            call: self.code?,
+            send: self.send.shape()?,
+            receive: self.receive.shape()?,
+        })
+    }
+}
+
+/// A reduction's buffer, and its data in plain host memory. They differ if it has to be staged.
+#[derive(Clone, Copy, Default)]
+struct Operand {
+    place: Place,
+    staged: Place,
+}
+
+impl Run {
+    /// Points a plan that was made for the same shape at this call's memory.
+    #[inline(always)]
+    pub(super) fn rebind(&mut self, call: &Call) {
+        let mut index = 1;
+        if let Some(send) = call.send.whole() {
+            self.regions[index].reuse(send.region());
+            index += 1;
+        }
+        if let Some(receive) = call.receive.whole() {
+            self.regions[index].reuse(receive.region());
+        }
+    }
+
+    fn places<'a>(&mut self, side: Side<'a>) -> Option<Places<'a>> {
+        let first = self.regions.len() as u32;
+        self.regions.extend(side.whole().map(|all| all.region()));
+        match side {
+            Side::Absent => None,
+            Side::Even(block, _) => {
+                Some(Places::Even(Place { buffer: first, offset: 0, len: block.bytes() }))
+            }
+            Side::Each(buffers) => {
+                self.regions.extend(buffers.iter().map(Buffer::region));
+                Some(Places::Each { first, buffers })
             }
         }
     }
 
-    /// The place of a buffer, and that of its data in plain host memory, which reductions need.
-    fn operand(&mut self, buffer: Buffer) -> (Place, Place) {
-        let place = self.place(buffer);
-        let is_plain = self.regions[place.buffer as usize].plain().is_some();
-        (place, if is_plain { place } else { self.plan.scratch(place.len) })
+    fn operand(&mut self, place: Place) -> Operand {
+        Operand {
+            place,
+            staged: if self.plain(&place).is_some() { place } else { self.plan.scratch(place.len) },
+        }
     }
 
     /// Plans a reduction from `send` to `receive`, of which at least one is given.
     fn reduction(
         &mut self,
-        send: Option<Buffer>,
-        receive: Option<Buffer>,
-        op: &Reduction,
+        (op, typical): (&Reduction, Option<Buffer>),
+        (send, receive): (Option<Place>, Option<Place>),
         plan: impl FnOnce(&mut Self, Place, Option<Place>),
     ) -> Result<(), Error> {
-        let layout = send.or(receive).expect("a reduction has a buffer").layout;
-        (self.combiner, self.plan.operands) = Combiner::new(op, layout)?;
+        (self.combiner, self.plan.operands) =
+            Combiner::new(op, typical.expect("a reduction has a buffer").layout)?;
         let output = receive.map(|receive| self.operand(receive));
-        let (source, input) = send.map(|send| self.operand(send)).or(output).unwrap_or_default();
-        self.plan.copy(source, input);
-        plan(self, input, output.map(|(_, staged)| staged));
-        if let Some((place, staged)) = output.filter(|(place, staged)| place != staged) {
+        let input = send.map(|send| self.operand(send)).or(output).unwrap_or_default();
+        self.plan.copy(input.place, input.staged);
+        plan(self, input.staged, output.map(|output| output.staged));
+        if let Some(Operand { place, staged }) = output.filter(|output| output.place != output.staged) {
             self.plan.wait();
             self.plan.copy(staged, place);
         }
         Ok(())
     }
 
-    pub(super) fn bind(&mut self, call: &Collective) -> Result<(), Error> {
-        let rank = self.plan.rank;
-        match *call {
-            Collective::Barrier => self.plan.barrier(),
-            Collective::Broadcast { data, root } => {
-                let data = self.place(data);
-                self.plan.broadcast(data, root);
+    pub(super) fn bind(&mut self, call: &Call) -> Result<(), Error> {
+        let (sent, received) = (self.places(call.send), self.places(call.receive));
+        let first = |places: Option<Places>| {
+            places.filter(|places| matches!(places, Places::Even(_))).map(|places| places.of(0))
+        };
+        let (own @ (send, receive), typical) =
+            ((first(sent), first(received)), call.send.whole().or(call.receive.whole()));
+        let plan = &mut self.plan;
+        match (*call.collective, sent, received) {
+            (Collective::Barrier, ..) => plan.barrier(),
+            (Collective::Broadcast { root, .. }, ..) => plan.broadcast(receive.unwrap_or_default(), root),
+            (Collective::Gather { .. }, _, Some(blocks)) => plan.gather(send, blocks),
+            (Collective::Gather { root, .. }, ..) => plan.send(root, send.unwrap_or_default()),
+            (Collective::Scatter { .. }, Some(blocks), _) => plan.scatter(blocks, receive),
+            (Collective::Scatter { root, .. }, ..) => plan.receive(root, receive.unwrap_or_default()),
+            (Collective::Allgather { .. }, _, Some(blocks)) => plan.allgather(send, blocks),
+            (Collective::Alltoall { .. }, Some(data), Some(into)) => plan.alltoall(data, into),
+            (Collective::Alltoall { .. }, None, Some(blocks)) => plan.alltoall_in_place(blocks),
+            (Collective::Allgather { .. } | Collective::Alltoall { .. }, _, None) => {
+                unreachable!("these always receive")
             }
-            Collective::Gather { send, receive, root } => {
-                let own = send.map(|send| self.place(send));
-                match receive.filter(|_| rank == root) {
-                    Some(blocks) => self.with_places(blocks, |run, blocks| run.plan.gather(own, blocks)),
-                    None => self.plan.send(root, own.unwrap_or_default()),
-                }
-            }
-            Collective::Scatter { send, receive, root } => {
-                let own = receive.map(|receive| self.place(receive));
-                match send.filter(|_| rank == root) {
-                    Some(blocks) => self.with_places(blocks, |run, blocks| run.plan.scatter(blocks, own)),
-                    None => self.plan.receive(root, own.unwrap_or_default()),
-                }
-            }
-            Collective::Allgather { send, receive } => {
-                let own = send.map(|send| self.place(send));
-                self.with_places(receive, |run, blocks| run.plan.allgather(own, blocks));
-            }
-            Collective::Alltoall { send, receive } => self.with_places(receive, |run, into| match send {
-                Some(send) => run.with_places(send, |run, data| run.plan.alltoall(data, into)),
-                None => run.plan.alltoall_in_place(into),
-            }),
-            Collective::Reduce { send, receive, op, root } => {
-                let receive = receive.filter(|_| rank == root);
-                self.reduction(send, receive, op, |run, input, output| run.plan.reduce(input, output, root))?;
-            }
-            Collective::Allreduce { send, receive, op } => {
-                self.reduction(send, Some(receive), op, |run, input, output| {
-                    run.plan.allreduce(input, output.unwrap_or_default());
+            (Collective::Reduce { op, root, .. }, ..) => {
+                self.reduction((op, typical), own, |run, input, output| {
+                    run.plan.reduce(input, output, root)
                 })?;
             }
-            Collective::ReduceScatter { send, receive, counts, op } => {
+            (Collective::Allreduce { op, .. }, ..) => {
+                self.reduction((op, typical), own, |run, input, output| {
+                    run.plan.allreduce(input, output.unwrap_or_default());
+                })?
+            }
+            (Collective::ReduceScatter { send, counts, op, .. }, ..) => {
                 let mut starts = vec![0];
                 for count in counts {
                     starts.push(starts[starts.len() - 1] + count * send.layout.size());
                 }
-                self.reduction(Some(send), Some(receive), op, |run, input, output| {
+                self.reduction((op, typical), own, |run, input, output| {
                     run.plan.reduce_scatter(input, output.unwrap_or_default(), &starts);
                 })?;
             }
-            Collective::Scan { send, receive, op, inclusive } => {
-                // An exclusive scan leaves the first rank's buffer as it is.
-                let (send, receive) = if inclusive || rank > 0 {
-                    (send, Some(receive))
-                } else {
-                    (send.or(Some(receive)), None)
-                };
-                self.reduction(send, receive, op, |run, input, output| {
+            (Collective::Scan { op, inclusive, .. }, ..) => {
+                self.reduction((op, typical), own, |run, input, output| {
                     run.plan.scan(input, output.unwrap_or_default(), inclusive);
-                })?;
+                })?
             }
         }
         Ok(())
     }
 
     pub(super) fn bind_local(&mut self, from: Buffer, into: Buffer, op: &Reduction) -> Result<(), Error> {
-        self.reduction(None, Some(into), op, |run, right, _| {
-            let (source, left) = run.operand(from);
-            run.plan.copy(source, left);
-            run.plan.steps.push(Step::Combine { left, right, into: right });
+        let [source, target] =
+            [&from, &into].map(|buffer| self.places(Side::Even(buffer, 1)).map(|places| places.of(0)));
+        self.reduction((op, Some(into)), (None, target), |run, right, _| {
+            let left = run.operand(source.unwrap_or_default());
+            run.plan.copy(left.place, left.staged);
+            run.plan.steps.push(Step::Combine { left: left.staged, right, into: right });
         })
     }
 }

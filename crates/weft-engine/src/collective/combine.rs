@@ -54,23 +54,26 @@ pub struct Fold {
 unsafe impl Send for Fold {}
 
 /// The operands of reductions are always staged in plain host memory.
-pub fn address(operand: &Region) -> *mut u8 {
+fn address(operand: &Region) -> *mut u8 {
     operand.plain().expect("operands are staged")
 }
 
 impl Fold {
-    /// `with` is as long as the receive's region.
-    pub fn new(kernel: Kernel, with: &Region, message_is_left: bool) -> Self {
-        Self { kernel, with: address(with), message_is_left }
+    #[inline(always)]
+    pub fn new(kernel: Kernel, with: *const u8, message_is_left: bool) -> Self {
+        Self { kernel, with, message_is_left }
     }
 
-    #[inline]
-    pub fn apply(&self, into: &Region, offset: usize, message: &[u8]) {
-        assert!(offset + message.len() <= into.len());
+    /// Folds the part of a message that starts at `offset`.
+    ///
+    /// # Safety
+    /// `into` and the other operand both reach to the end of that part.
+    #[inline(always)]
+    pub unsafe fn apply(&self, into: *mut u8, offset: usize, message: &[u8]) {
         let (theirs, ours) = (message.as_ptr(), self.with.wrapping_add(offset));
         let (left, right) = if self.message_is_left { (theirs, ours) } else { (ours, theirs) };
-        // SAFETY: the range is inside `into`, and `with` is as long.
-        unsafe { self.kernel.apply(left, right, address(into).wrapping_add(offset), message.len()) };
+        // SAFETY: the caller's contract.
+        unsafe { self.kernel.apply(left, right, into.wrapping_add(offset), message.len()) };
     }
 }
 

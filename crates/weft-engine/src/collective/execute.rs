@@ -1,63 +1,33 @@
 //! Running plans on the host.
 
-use super::combine::{Combiner, Fold, Scratch, UserCall, address};
-use super::plan::{Place, Plan, SCRATCH, Step};
-use super::{Collective, Reduction};
-use crate::buffer::{Region, bytes_at};
-use crate::comm::Route;
+use weft_host::copy;
+use weft_link::FRAME;
+
+use super::bind::Call;
+use super::combine::{Combiner, Fold, UserCall};
+use super::plan::{Place, Step};
+use super::run::Spares;
+use super::{Collective, Reduction, Run};
+use crate::buffer::bytes_at;
 use crate::protocol::{Envelope, Sender};
 use crate::request::{Owner, Phase};
 use crate::{Buffer, Comm, Core, Error, Mode, RequestId, Status};
-
-/// The most scratch that a finished run keeps for the next, and how many such runs are kept.
-const KEPT_SCRATCH: usize = 256 << 10;
-const KEPT_RUNS: usize = 4;
-
-/// A plan that is being carried out.
-#[derive(Default)]
-pub struct Run {
-    pub(super) plan: Plan,
-    /// The plan's buffers.
-    pub(super) regions: Vec<Region>,
-    pub(super) combiner: Combiner,
-    scratch: Scratch,
-    /// For each step, the rank that it talks to. So a run outlives its communicator.
-    routes: Vec<Route>,
-    /// With the communicator's context here, it names the collective.
-    pub(crate) tag: i32,
-    pub(crate) context: u32,
-    next: usize,
-}
-
-impl Run {
-    pub(crate) fn rank(&self) -> u32 {
-        self.plan.rank
-    }
-
-    #[inline(always)]
-    fn reserve_scratch(&mut self) -> Result<(), Error> {
-        let len = self.plan.scratch;
-        // SAFETY: the run owns the scratch, and lives until all of its steps have completed.
-        self.regions[SCRATCH as usize] = unsafe { Region::plain_at(self.scratch.reserve(len)?, len) };
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn region(&self, place: Place) -> Region {
-        self.regions[place.buffer as usize].slice(place.offset, place.len)
-    }
-}
 
 #[derive(Default)]
 pub struct Executor {
     /// Runs whose started steps have all completed.
     ready: Vec<RequestId>,
     calls: Vec<(RequestId, UserCall)>,
-    #[expect(clippy::vec_box, reason = "runs move between this list and requests")]
-    spare: Vec<Box<Run>>,
+    spares: Spares,
+    crowded: bool,
 }
 
 impl Executor {
+    /// `crowded` chooses algorithms, so it must be the same on all ranks.
+    pub fn new(crowded: bool) -> Self {
+        Self { crowded, ..Self::default() }
+    }
+
     #[inline(always)]
     pub fn has_calls(&self) -> bool {
         !self.calls.is_empty()
@@ -68,24 +38,33 @@ impl Executor {
         self.calls.pop()
     }
 
-    fn new_run(&mut self, rank: u32, size: u32) -> Box<Run> {
-        let mut run = self.spare.pop().unwrap_or_default();
-        run.plan.reset(rank, size);
-        run.regions.push(Region::default());
-        run.next = 0;
-        run
+    /// Takes back a run that was never started.
+    pub(crate) fn recycle(&mut self, run: Box<Run>) {
+        self.spares.put(run);
     }
 
-    pub(crate) fn recycle(&mut self, mut run: Box<Run>) {
-        if self.spare.len() < KEPT_RUNS {
-            run.regions.clear();
-            run.routes.clear();
-            run.combiner = Combiner::None;
-            if run.scratch.capacity() > KEPT_SCRATCH {
-                run.scratch = Scratch::default();
-            }
-            self.spare.push(run);
-        }
+    /// Makes a plan. Its scratch is not reserved yet.
+    #[inline(never)]
+    fn plan(&mut self, comm: &Comm, collective: &Collective) -> Result<Box<Run>, Error> {
+        let (mut run, call) = (self.spares.take_blank(comm.rank(), comm.size()), Call::new(collective, comm));
+        run.plan.crowded = self.crowded;
+        run.bind(&call)?;
+        run.find_routes(comm);
+        (run.shape, run.tag) = (call.shape(comm), comm.next_collective_tag());
+        Ok(run)
+    }
+}
+
+impl Run {
+    #[inline(always)]
+    fn envelope(&self) -> Envelope {
+        Envelope { route: self.routes[self.next], source: self.plan.rank, tag: self.tag }
+    }
+
+    #[inline(always)]
+    fn fold(&self, from: u32, with: &Place) -> Option<Fold> {
+        let Combiner::Kernel(kernel) = self.combiner else { return None };
+        Some(Fold::new(kernel, self.plain(with)?, from < self.plan.rank))
     }
 }
 
@@ -97,24 +76,41 @@ impl Core {
         call: Collective,
         cookie: u64,
     ) -> Result<RequestId, Error> {
-        let request = self.launch(comm, &call, cookie)?;
+        let request = self.launch(comm, &call, cookie, || false)?;
         if !self.is_done(request) {
             self.call_helper();
         }
         Ok(request)
     }
 
-    pub(crate) fn launch(&mut self, comm: &Comm, call: &Collective, cookie: u64) -> Result<RequestId, Error> {
-        let mut run = self.executor.new_run(comm.rank(), comm.size());
-        run.bind(call)?;
-        (run.context, run.tag) = (comm.context, comm.next_collective_tag());
-        run.routes.extend(run.plan.steps.iter().map(|step| match *step {
-            Step::Send { to, .. } => Route { context: comm.route(to).context + 1, ..comm.route(to) },
-            Step::Receive { from, .. } | Step::Fold { from, .. } => {
-                Route { peer: comm.group().peer(from), context: comm.context + 1 }
+    /// While `is_patient` holds it may wait for a short message, rather than post a receive for it.
+    #[inline(always)]
+    pub(crate) fn launch(
+        &mut self,
+        comm: &Comm,
+        collective: &Collective,
+        cookie: u64,
+        mut is_patient: impl FnMut() -> bool,
+    ) -> Result<RequestId, Error> {
+        let call = Call::new(collective, comm);
+        let Some(mut run) = call.shape(comm).and_then(|shape| self.executor.spares.take_planned(shape))
+        else {
+            return self.launch_unplanned(comm, collective, cookie);
+        };
+        run.rebind(&call);
+        run.tag = comm.next_collective_tag();
+        while run.next < run.plan.steps.len() {
+            if !self.step_at_once(&mut run, true, &mut is_patient) {
+                return self.begin(run, cookie);
             }
-            _ => Route::default(),
-        }));
+        }
+        self.executor.spares.put(run);
+        Ok(RequestId::DONE)
+    }
+
+    #[inline(never)]
+    fn launch_unplanned(&mut self, comm: &Comm, call: &Collective, cookie: u64) -> Result<RequestId, Error> {
+        let mut run = self.executor.plan(comm, call)?;
         if let Collective::Allreduce { send, receive, op } = *call
             && receive.is_on_gpu
             && let Some(part) = self.gpu_allreduce(comm, send, receive, op)
@@ -123,6 +119,7 @@ impl Core {
             self.start_gpu_allreduce(part, id, run);
             return Ok(id);
         }
+        run.reserve_scratch()?;
         self.begin(run, cookie)
     }
 
@@ -132,15 +129,16 @@ impl Core {
         into: Buffer,
         op: &Reduction,
     ) -> Result<RequestId, Error> {
-        let mut run = self.executor.new_run(0, 1);
+        let mut run = self.executor.spares.take_blank(0, 1);
         run.bind_local(from, into, op)?;
         // No collective has a negative tag.
         run.tag = -1;
+        run.reserve_scratch()?;
         self.begin(run, 0)
     }
 
-    fn begin(&mut self, mut run: Box<Run>, cookie: u64) -> Result<RequestId, Error> {
-        run.reserve_scratch()?;
+    #[inline(never)]
+    fn begin(&mut self, run: Box<Run>, cookie: u64) -> Result<RequestId, Error> {
         let id = self.open_collective(cookie)?;
         self.resume(id, run);
         Ok(id)
@@ -167,94 +165,117 @@ impl Core {
             let request = &mut self.requests[id];
             // After a truncation the data is merely wrong here, and the other ranks can still finish.
             let broken = request.error().is_some_and(|error| !matches!(error, Error::Truncated { .. }));
-            let step = run.plan.steps.get(run.next).copied().filter(|_| !broken);
+            let step = run.plan.steps.get(run.next).filter(|_| !broken);
             if request.steps_out > 0 && matches!(step, None | Some(Step::Wait)) {
                 request.run = Some(run);
                 return;
             }
-            let Some(step) = step else {
-                self.executor.recycle(run);
+            if step.is_none() {
+                self.executor.spares.put(run);
                 return self.complete(id);
-            };
-            if let Err(error) = self.take_step(id, &mut run, step) {
+            }
+            if !self.step_at_once(&mut run, false, || false)
+                && let Err(error) = self.start_step(id, &mut run)
+            {
                 self.requests[id].note(error);
             }
         }
     }
 
+    /// Takes the next step if that needs no request and cannot fail. A receive is tried only with
+    /// `may_receive`, which must not be set while a frame is being handled or an earlier receive is posted.
     #[inline(always)]
-    fn take_step(&mut self, id: RequestId, run: &mut Run, step: Step) -> Result<(), Error> {
-        let index = run.next;
-        run.next += 1;
-        match (step, &run.combiner) {
-            (Step::Send { data, .. }, _) => {
-                let envelope = Envelope { route: run.routes[index], source: run.plan.rank, tag: run.tag };
-                let data = run.region(data);
-                // SAFETY: a region is readable while its collective runs.
-                let whole = data.plain().map(|start| unsafe { bytes_at(start, data.len()) });
-                if whole.is_some_and(|whole| self.send_at_once(envelope, whole)) {
-                    return Ok(());
+    fn step_at_once(
+        &mut self,
+        run: &mut Run,
+        may_receive: bool,
+        mut is_patient: impl FnMut() -> bool,
+    ) -> bool {
+        let mut receive = |core: &mut Self, into: &Place, fold: Option<Fold>| {
+            let start = run.plain(into).filter(|_| may_receive && into.len <= FRAME)?;
+            // Waiting for one peer must not hold back a message to another.
+            let may_wait = !matches!(run.plan.steps.get(run.next + 1), Some(Step::Send { .. }));
+            // SAFETY: the data fits the place, and a fold's other operand is as long.
+            let store = |data: &[u8]| unsafe {
+                match fold {
+                    Some(fold) => fold.apply(start, 0, data),
+                    None => copy::between_cores(data.as_ptr(), start, data.len()),
                 }
-                self.start_step(id, |core| {
-                    core.send_region(envelope, data, Mode::Standard, Sender::Collective(id))
-                })
-            }
-            (Step::Receive { into, .. }, _) => self.receive_step(id, run, index, into, None),
-            (Step::Fold { from, with, into }, &Combiner::Kernel(kernel)) => {
-                let fold = Fold::new(kernel, &run.region(with), from < run.plan.rank);
-                self.receive_step(id, run, index, into, Some(fold))
-            }
-            (Step::Copy { from, into }, _) => run.region(from).copy_to(&run.region(into)),
+            };
+            core.take_at_once(
+                run.routes[run.next],
+                Some(run.tag),
+                into.len,
+                || may_wait && is_patient(),
+                store,
+            )
+        };
+        let done = match (&run.plan.steps[run.next], &run.combiner) {
+            (Step::Send { data, .. }, _) => run.plain(data).is_some_and(|start| {
+                // SAFETY: a plan's memory is readable while its collective runs.
+                self.send_at_once(run.envelope(), unsafe { bytes_at(start, data.len) })
+            }),
+            (Step::Receive { into, .. }, _) => receive(self, into, None).is_some(),
+            (Step::Fold { from, with, into }, _) => receive(self, into, run.fold(*from, with)).is_some(),
+            (Step::Copy { from, into }, _) => match (run.plain(from), run.plain(into)) {
+                (Some(source), Some(target)) if from.len <= into.len.min(copy::SHORT) => {
+                    // SAFETY: both places hold this many bytes.
+                    unsafe { copy::short(source, target, from.len) };
+                    true
+                }
+                _ => false,
+            },
             (Step::Combine { left, right, into }, Combiner::Kernel(kernel)) => {
                 let [left_at, right_at, into_at] =
-                    [left, right, into].map(|place| address(&run.region(place)));
+                    [left, right, into].map(|place| run.plain(place).expect("operands are staged"));
                 // SAFETY: a plan combines places of equal length, which are the same or do not overlap.
                 unsafe { kernel.apply(left_at, right_at, into_at, into.len) };
-                Ok(())
+                true
+            }
+            (Step::Combine { .. }, Combiner::User(..)) => false,
+            (Step::Combine { .. }, Combiner::None) | (Step::Wait, _) => true,
+        };
+        run.next += usize::from(done);
+        done
+    }
+
+    /// Takes the next step, which `step_at_once` could not.
+    fn start_step(&mut self, id: RequestId, run: &mut Run) -> Result<(), Error> {
+        let (index, step) = (run.next, run.plan.steps[run.next]);
+        let receive = |core: &mut Self, into, fold| {
+            core.post(run.routes[index], run.tag, run.region(into), fold, Owner::Collective(id), 0).map(drop)
+        };
+        // Counted first, because it may complete as it starts.
+        self.requests[id].steps_out += 1;
+        let started = match (step, &run.combiner) {
+            (Step::Send { data, .. }, _) => self
+                .send_region(run.envelope(), run.region(data), Mode::Standard, Sender::Collective(id))
+                .map(drop),
+            (Step::Receive { into, .. }, _) => receive(self, into, None),
+            (Step::Fold { from, with, into }, _) => receive(self, into, run.fold(from, &with)),
+            (Step::Copy { from, into }, _) => {
+                run.region(from).copy_to(&run.region(into)).map(|()| self.requests[id].steps_out -= 1)
             }
             (Step::Combine { left, right, into }, Combiner::User(op, layout)) => {
                 let [left, right, into] = [left, right, into].map(|place| run.region(place));
                 self.executor
                     .calls
                     .push((id, UserCall { op: op.clone(), layout: layout.clone(), left, right, into }));
-                self.requests[id].steps_out += 1;
                 self.stir();
-                // The step becomes the wait for the call.
-                (run.plan.steps[index], run.next) = (Step::Wait, index);
-                Ok(())
+                // The step becomes the wait for the call. Such a plan has no shape, and is not used again.
+                run.plan.steps[index] = Step::Wait;
+                return Ok(());
             }
-            (Step::Wait | Step::Fold { .. } | Step::Combine { .. }, _) => Ok(()),
-        }
+            (Step::Wait | Step::Combine { .. }, _) => unreachable!("this step is always taken at once"),
+        };
+        run.next += 1;
+        started.inspect_err(|_| self.requests[id].steps_out -= 1)
     }
 
-    #[inline(always)]
-    fn receive_step(
-        &mut self,
-        id: RequestId,
-        run: &Run,
-        index: usize,
-        into: Place,
-        fold: Option<Fold>,
-    ) -> Result<(), Error> {
-        let (route, into) = (run.routes[index], run.region(into));
-        self.start_step(id, |core| core.post(route, run.tag, into, fold, Owner::Collective(id), 0))
-    }
-
-    /// Counts the step first, because it may complete as it starts.
-    #[inline(always)]
-    fn start_step(
-        &mut self,
-        id: RequestId,
-        start: impl FnOnce(&mut Self) -> Result<RequestId, Error>,
-    ) -> Result<(), Error> {
-        self.requests[id].steps_out += 1;
-        start(self).map(drop).inspect_err(|_| self.requests[id].steps_out -= 1)
-    }
-
-    pub(crate) fn step_done(&mut self, id: RequestId, error: Option<Error>) {
+    pub(crate) fn step_done(&mut self, id: RequestId, error: Option<Box<Error>>) {
         let request = &mut self.requests[id];
         if let Some(error) = error {
-            request.note(error);
+            request.note(*error);
         }
         request.steps_out -= 1;
         if request.steps_out == 0 && request.run.is_some() {

@@ -7,12 +7,14 @@ mod execute;
 mod movement;
 mod plan;
 mod reduction;
+mod run;
 
 use std::sync::Arc;
 
 pub(crate) use combine::Fold;
-pub(crate) use execute::{Executor, Run};
+pub(crate) use execute::Executor;
 pub(crate) use plan::distances;
+pub(crate) use run::Run;
 use weft_data::Op;
 
 use crate::Buffer;

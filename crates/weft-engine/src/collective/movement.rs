@@ -6,10 +6,36 @@ use super::plan::{Place, Places, Plan, distances};
 const SCATTERED_BROADCAST: usize = 512 << 10;
 /// How many peers a rank serves at once when it talks to all.
 const WINDOW: u32 = 32;
+/// The largest collective that one rank serves for all, where ranks share cores.
+const STAR_RANKS: u32 = 64;
+const STAR_BYTES: usize = 2 << 10;
 
 impl Plan {
+    /// Whether a collective on `len` bytes from each rank should meet at one rank.
+    pub(super) fn is_star(&self, len: usize) -> bool {
+        self.crowded && (3..=STAR_RANKS).contains(&self.size) && len <= STAR_BYTES
+    }
+
+    /// All send `input` to rank 0, which runs `collect` and sends back `output`. It has a single round.
+    pub(super) fn star(&mut self, input: Place, output: Place, collect: impl FnOnce(&mut Self)) {
+        if self.rank == 0 {
+            collect(self);
+            self.wait();
+            (1..self.size).for_each(|rank| self.send(rank, output));
+        } else {
+            self.send(0, input);
+            self.wait();
+            self.receive(0, output);
+        }
+    }
+
     /// Dissemination: after each round a rank has heard, at some remove, from twice as many.
     pub fn barrier(&mut self) {
+        if self.is_star(0) {
+            let nothing = Place::default();
+            return self
+                .star(nothing, nothing, |plan| (1..plan.size).for_each(|rank| plan.receive(rank, nothing)));
+        }
         for distance in distances(self.size) {
             self.send(self.above(distance), Place::default());
             self.receive(self.below(distance), Place::default());
@@ -86,9 +112,11 @@ impl Plan {
         let own = own.unwrap_or(blocks.of(rank));
         if size > 1 {
             self.send(self.below(1), own);
-            self.receive(self.above(1), blocks.of(self.above(1)));
         }
         self.copy(own, blocks.of(rank));
+        if size > 1 {
+            self.receive(self.above(1), blocks.of(self.above(1)));
+        }
         for distance in distances(size).skip(1) {
             let (to, from, count) =
                 (self.below(distance), self.above(distance), distance.min(size - distance));

@@ -1,5 +1,7 @@
 //! A plan: what one rank does in one collective, as a list of steps.
 
+use crate::Buffer;
+
 /// A range of the packed data of one of a plan's buffers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Place {
@@ -61,6 +63,8 @@ pub struct Operands {
 pub struct Plan {
     pub rank: u32,
     pub size: u32,
+    /// Ranks outnumber cores, so a round costs every rank a turn on one.
+    pub crowded: bool,
     pub operands: Operands,
     pub steps: Vec<Step>,
     /// The length of the scratch buffer.
@@ -137,15 +141,17 @@ pub fn distances(limit: u32) -> impl DoubleEndedIterator<Item = u32> + ExactSize
 pub enum Places<'a> {
     /// The first of equal places that follow each other.
     Even(Place),
-    /// Whole buffers, numbered from `first`, with the lengths that a function gives.
-    Each { first: u32, len: &'a dyn Fn(u32) -> usize },
+    /// Whole buffers, numbered from `first`.
+    Each { first: u32, buffers: &'a [Buffer<'a>] },
 }
 
 impl Places<'_> {
     pub fn of(&self, rank: u32) -> Place {
         match *self {
             Self::Even(first) => Place { offset: first.offset + rank as usize * first.len, ..first },
-            Self::Each { first, len } => Place { buffer: first + rank, offset: 0, len: len(rank) },
+            Self::Each { first, buffers } => {
+                Place { buffer: first + rank, offset: 0, len: buffers[rank as usize].bytes() }
+            }
         }
     }
 

@@ -5,12 +5,12 @@
 //! combined, and the `p` leaves that remain form a balanced binary tree in rank order. So a
 //! floating-point result has the same bits whatever the count, the algorithm or the receiving rank.
 
-use super::plan::{Place, Plan, distances};
+use super::plan::{Place, Places, Plan, Step, distances};
 
 /// From this length each rank combines only a share of the data, at the price of twice the rounds.
 const SHARED_WORK: usize = 16 << 10;
 /// The same for two ranks, where sharing saves arithmetic but no traffic.
-const SHARED_WORK_PAIR: usize = usize::MAX;
+const SHARED_WORK_OF_PAIR: usize = 64 << 10;
 
 /// The communicator's tree, and who holds each leaf.
 #[derive(Clone, Copy)]
@@ -96,17 +96,34 @@ impl Plan {
         move |index| (segment * index as usize).min(len)
     }
 
+    /// Gathers every rank's data, and combines it here in the order of the tree.
+    fn combine_alone(&mut self, tree: Tree, input: Place, output: Place) {
+        let all = Places::Even(self.scratch(input.len * self.size as usize).part(0, input.len));
+        self.gather(Some(input), all);
+        self.wait();
+        let pairs = (0..tree.pairs).map(|leaf| (2 * leaf, 2 * leaf + 1));
+        let levels = distances(tree.leaves).flat_map(|distance| {
+            let leaves = (0..tree.leaves).step_by(2 * distance as usize);
+            leaves.map(move |leaf| (tree.first(leaf), tree.first(leaf + distance)))
+        });
+        for (left, right) in pairs.chain(levels) {
+            self.steps.push(Step::Combine { left: all.of(left), right: all.of(right), into: all.of(left) });
+        }
+        self.copy(all.of(0), output);
+    }
+
     pub fn allreduce(&mut self, input: Place, output: Place) {
         let tree = Tree::new(self.size, 0);
-        // Two ranks in place would need a copy of the whole input to send from.
-        let threshold = if tree.leaves == 2 { SHARED_WORK_PAIR } else { SHARED_WORK };
+        if self.is_star(input.len) {
+            return self.star(input, output, |plan| plan.combine_alone(tree, input, output));
+        }
         let twin = tree.twin(self.rank);
         let Some((leaf, data)) = self.pair_up(tree, input, output) else {
             return twin.into_iter().for_each(|twin| self.receive(twin, output));
         };
         if tree.leaves == 1 {
             self.copy(data, output);
-        } else if input.len < threshold {
+        } else if input.len < if self.size == 2 { SHARED_WORK_OF_PAIR } else { SHARED_WORK } {
             self.double(tree, leaf, data, output);
         } else {
             self.halve_and_double(tree, leaf, data, output);

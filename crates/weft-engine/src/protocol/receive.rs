@@ -1,6 +1,6 @@
 //! Matching arriving messages with receives, and storing their data.
 
-use weft_link::{Frame, Link};
+use weft_link::{Frame, Header, Link};
 
 use super::ANY_PEER;
 use super::frame::{self, header, kind};
@@ -45,12 +45,19 @@ impl Request {
         }
     }
 
+    #[inline(never)]
+    fn store_whole(&mut self, source: u32, tag: i32, data: &[u8]) {
+        self.matched(Status { source, tag, bytes: data.len(), cancelled: false });
+        self.store(0, data, self.status.bytes);
+    }
+
     /// Stores the part of `data`, which starts at `offset` in the message, that lies before `end`.
     #[inline(always)]
     pub(super) fn store(&mut self, offset: usize, data: &[u8], end: usize) {
         let data = &data[..data.len().min(end.saturating_sub(offset))];
-        if let Some(fold) = &self.fold {
-            fold.apply(&self.region, offset.min(end), data);
+        if let Some((fold, into)) = self.fold.zip(self.region.plain()) {
+            // SAFETY: the data ends inside the region, and a fold's other operand is as long.
+            unsafe { fold.apply(into, offset.min(end), data) };
         } else if let Err(error) = self.region.write(offset.min(end), data) {
             self.note(error);
         }
@@ -100,22 +107,24 @@ impl Core {
         cookie: u64,
     ) -> Result<RequestId, Error> {
         let (id, request) = self.requests.open(Phase::Posted, owner, cookie)?;
-        (request.route, request.status.tag, request.region) = (route, tag, into);
+        (request.route, request.status.tag) = (route, tag);
+        request.region.reuse(into);
         if fold.is_some() {
             request.fold = fold;
         }
         self.order += 1;
-        let entry = Entry { context: route.context, tag, order: self.order, id: id.to_bits() };
         match self.peers.get_mut(route.peer) {
-            Some(peer) if peer.unexpected.is_empty() && peer.lost.is_none() => peer.posted.push(entry),
-            _ => self.match_or_post(route, entry),
+            Some(peer) if peer.unexpected.is_empty() && peer.lost.is_none() => {
+                peer.posted.push(Entry { context: route.context, tag, order: self.order, id: id.to_bits() });
+            }
+            _ => self.match_or_post(route, tag, id),
         }
         Ok(id)
     }
 
     #[inline(never)]
-    fn match_or_post(&mut self, route: Route, entry: Entry) {
-        let id = RequestId::from_bits(entry.id);
+    fn match_or_post(&mut self, route: Route, tag: i32, id: RequestId) {
+        let entry = Entry { context: route.context, tag, order: self.order, id: id.to_bits() };
         if let Some(arrival) = self.take_arrival(route, entry.tag) {
             self.join(id, arrival);
         } else if route.peer == ANY_PEER {
@@ -166,8 +175,7 @@ impl Core {
         Ok(id)
     }
 
-    /// Receives a short message straight from the link, with no request, if it is the peer's next frame
-    /// and arrives while `is_patient` holds.
+    /// Receives a short message with no request, as [`take_at_once`](Self::take_at_once) does.
     #[inline(always)]
     pub(crate) fn receive_at_once(
         &mut self,
@@ -175,10 +183,27 @@ impl Core {
         from: u32,
         tag: Option<i32>,
         into: Buffer,
-        mut is_patient: impl FnMut() -> bool,
+        is_patient: impl FnMut() -> bool,
     ) -> Option<Status> {
-        let (peer, start) = (comm.group().peer(from), into.plain()?);
-        if self.requests.pending != 0 || !self.peers.get_mut(peer)?.unexpected.is_empty() {
+        let start = into.plain().filter(|_| self.requests.pending == 0)?;
+        self.take_at_once(source(comm, Some(from)), tag, into.bytes(), is_patient, |data| {
+            // SAFETY: the data fits the buffer.
+            unsafe { weft_host::copy::between_cores(data.as_ptr(), start, data.len()) }
+        })
+    }
+
+    /// Hands `store` a message of at most `room` bytes straight from the link, if it is the peer's next
+    /// frame and arrives while `is_patient` holds. No posted receive may match the same message.
+    #[inline(always)]
+    pub(crate) fn take_at_once(
+        &mut self,
+        Route { peer, context }: Route,
+        tag: Option<i32>,
+        room: usize,
+        mut is_patient: impl FnMut() -> bool,
+        store: impl FnOnce(&[u8]),
+    ) -> Option<Status> {
+        if !self.peers.get_mut(peer)?.unexpected.is_empty() {
             return None;
         }
         let frame = loop {
@@ -188,15 +213,15 @@ impl Core {
                 None => return None,
             }
         };
-        let [word, _, sent_tag] = frame.header;
-        let status = Status { source: from, tag: sent_tag as i32, bytes: frame.bytes(), cancelled: false };
+        let [word, source, sent_tag] = frame.header;
+        let status = Status { source, tag: sent_tag as i32, bytes: frame.bytes(), cancelled: false };
         let matches =
-            word == header(kind::WHOLE, comm.context, 0, 0)[0] && tag.is_none_or(|tag| tag == status.tag);
-        if !matches || status.bytes > into.bytes() {
+            word == header(kind::WHOLE, context, 0, 0)[0] && tag.is_none_or(|tag| tag == status.tag);
+        if !matches || status.bytes > room {
             return None;
         }
-        // SAFETY: the payload fits the buffer, and is copied before the frame is released.
-        unsafe { weft_host::copy::between_cores(frame.payload().as_ptr(), start, status.bytes) };
+        // SAFETY: the payload is not kept, and the frame is released after.
+        store(unsafe { frame.payload() });
         self.link.release(peer);
         self.repay(peer, status.bytes);
         Some(status)
@@ -213,7 +238,7 @@ impl Core {
             let status = Status { source: first, tag: second as i32, bytes: payload.len(), cancelled: false };
             self.on_whole(peer, context, status, payload);
         } else {
-            self.handle_other(frame, payload);
+            self.handle_other(peer, [word, first, second], payload);
         }
         self.link.release(peer);
     }
@@ -221,18 +246,23 @@ impl Core {
     #[inline(always)]
     fn on_whole(&mut self, peer: PeerId, context: u32, status: Status, payload: &[u8]) {
         let Some(id) = self.take_posted(peer, context, status.tag) else {
-            self.park(context, Arrival { peer, status, body: Body::Data(payload.to_vec()) });
-            return;
+            return self.park_whole(peer, [context, status.source, status.tag as u32], payload);
         };
         let request = &mut self.requests[id];
-        request.matched(status);
-        request.store(0, payload, request.status.bytes);
+        match request.region.plain() {
+            Some(start) if request.fold.is_none() && payload.len() <= request.region.len() => {
+                request.status = status;
+                // SAFETY: the payload fits the region.
+                unsafe { weft_host::copy::between_cores(payload.as_ptr(), start, payload.len()) };
+            }
+            _ => request.store_whole(status.source, status.tag, payload),
+        }
         self.complete(id);
-        self.repay(peer, status.bytes);
+        self.repay(peer, payload.len());
     }
 
     #[inline(never)]
-    fn handle_other(&mut self, Frame { peer, header: [word, first, second], .. }: Frame, payload: &[u8]) {
+    fn handle_other(&mut self, peer: PeerId, [word, first, second]: Header, payload: &[u8]) {
         let (kind, context) = frame::split(word);
         let status =
             |len: u64| Status { source: first, tag: second as i32, bytes: len as usize, cancelled: false };
@@ -289,6 +319,12 @@ impl Core {
                 }
             }
         }
+    }
+
+    #[inline(never)]
+    fn park_whole(&mut self, peer: PeerId, [context, source, tag]: Header, payload: &[u8]) {
+        let status = Status { source, tag: tag as i32, bytes: payload.len(), cancelled: false };
+        self.park(context, Arrival { peer, status, body: Body::Data(payload.to_vec()) });
     }
 
     /// Keeps a message until a receive or a probe asks for it.

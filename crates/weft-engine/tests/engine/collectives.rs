@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weft_data::{Element, Layout, Op};
-use weft_engine::{Blocks, Buffer, Collective, Error, Reduction};
+use weft_engine::{Blocks, Buffer, Collective, Error, Options, Reduction};
 
 use crate::world::*;
 
@@ -219,8 +219,8 @@ fn reductions(ranks: &[Rank], trial: Trial) {
     }
 }
 
-fn try_randomly(wire: Wire, size: usize, counts: &[usize]) {
-    let ranks = world(wire, size as u32);
+fn try_randomly(wire: Wire, size: usize, crowded: bool, counts: &[usize]) {
+    let ranks = world_with(wire, size as u32, Options { crowded, helper: false });
     let mut random = fastrand::Rng::with_seed(size as u64);
     for &count in counts {
         for flags in 0..8 {
@@ -238,14 +238,15 @@ fn try_randomly(wire: Wire, size: usize, counts: &[usize]) {
 #[test]
 fn every_size_of_communicator() {
     for size in (1..=13).chain([16, 35]) {
-        try_randomly(Wire::Sim(size as u64), size, &[0, 1, 5, 2600]);
+        try_randomly(Wire::Sim(size as u64), size, false, &[0, 1, 5, 2600]);
+        try_randomly(Wire::Sim(size as u64), size, true, &[0, 5, 5]);
     }
 }
 
 #[test]
 fn long_data_on_every_link() {
     for (wire, size) in [(Wire::Shm, 2), (Wire::Shm, 5), (Wire::Tcp, 3), (Wire::Sim(1), 4)] {
-        try_randomly(wire, size, &[9001, 70_001]);
+        try_randomly(wire, size, false, &[9001, 70_001]);
     }
 }
 
@@ -260,8 +261,8 @@ fn a_thousand_ranks() {
 #[test]
 fn a_sum_has_the_same_bits_for_every_count_root_and_call() {
     let (double, op) = (Layout::of(Element::F64), &Reduction::Builtin(Op::Sum));
-    for size in [3, 6, 7, 8] {
-        let ranks = world(Wire::Sim(1), size);
+    for (size, crowded) in [(3, false), (6, false), (6, true), (7, true), (8, false), (13, true)] {
+        let ranks = world_with(Wire::Sim(1), size, Options { crowded, helper: false });
         let term = |rank: usize| {
             1e12 * (rank as f64 * std::f64::consts::TAU / f64::from(size)).sin() + (rank as f64).sqrt()
         };

@@ -166,7 +166,7 @@ fn random_traffic_between_all_kinds_of_memory_arrives_intact() {
         for (index, (outcome, (_, into, expected, error))) in
             outcomes(&job.ranks, receives).into_iter().zip(checks).enumerate()
         {
-            assert_eq!(outcome.error, error, "message {index} on {node:?}");
+            assert_eq!(outcome.error.clone().map(|error| *error), error, "message {index} on {node:?}");
             assert!(into.contents() == expected, "message {index} on {node:?}");
         }
     }
@@ -338,7 +338,10 @@ fn a_failing_gpu_gives_errors_and_leaves_nobody_waiting() {
         let message =
             [job.receive(1, 0, memories[0].bytes()), job.send(1, 0, memories[1].bytes(), Mode::Standard)];
         ended.push(outcomes(&job.ranks, message).remove(0));
-        assert!(ended.iter().all(|outcome| matches!(outcome.error, Some(Error::Device(_)))), "{ended:?}");
+        assert!(
+            ended.iter().all(|outcome| matches!(outcome.error.as_deref(), Some(Error::Device(_)))),
+            "{ended:?}"
+        );
     }
 }
 

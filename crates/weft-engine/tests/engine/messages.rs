@@ -57,7 +57,10 @@ fn random_traffic_arrives_intact_and_in_order() {
             let ((from, _, tag, len), (data, room, step)) = (messages[index], &received[index]);
             let stored = len.min(*room);
             assert_eq!(outcome.status, Status { source: from, tag, bytes: stored, cancelled: false });
-            assert_eq!(outcome.error, (len > *room).then_some(Error::Truncated { sent: len, room: *room }));
+            assert_eq!(
+                outcome.error.map(|error| *error),
+                (len > *room).then_some(Error::Truncated { sent: len, room: *room })
+            );
             assert_eq!(outcome.cookie, 7);
             let mut expected = vec![0xee; data.len()];
             expected
@@ -186,7 +189,7 @@ fn a_lost_peer_fails_what_waits_for_it_and_its_last_message_survives() {
         succeed(&ranks, [(1, send(&ranks[1], 0, 2, &mut [42], Mode::Standard))]);
         ranks.pop();
         for outcome in outcomes(&ranks, waiting.map(|request| (0, request))) {
-            assert!(matches!(outcome.error, Some(Error::PeerLost { peer: 1, .. })), "{outcome:?}");
+            assert!(matches!(outcome.error.as_deref(), Some(Error::PeerLost { peer: 1, .. })), "{outcome:?}");
         }
         succeed(&ranks, [(0, receive(&ranks[0], Some(1), Some(2), &mut into))]);
         assert_eq!(into, [42]);

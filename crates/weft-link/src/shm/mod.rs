@@ -3,6 +3,7 @@
 //! A sender makes the ring, passes it over a Unix socket and writes at once, without waiting for an
 //! answer. The receiver picks the ring up the next time that it services the link.
 
+mod cells;
 #[cfg_attr(test, path = "model.rs")]
 mod memory;
 mod ring;
@@ -15,14 +16,15 @@ use std::sync::atomic::{Ordering, fence};
 
 use weft_host::process::copy_across;
 
-use self::ring::{Reader, WIDE, Writer};
+use self::cells::{CELL, Cells};
+use self::ring::{Reader, Writer};
 use self::socket::Socket;
 use crate::identity::{GREETING, Roster, foreign_address};
 use crate::poller::{LISTENER, Poller};
 use crate::{Direction, FRAME, Frame, Header, Link, PeerId, Secret};
 
-/// How many of a rank's outgoing rings may use their full width. This bounds its memory.
-const WIDE_RINGS: u32 = 12;
+/// To how many peers a rank may send in cells. This bounds its memory.
+const CELL_PEERS: usize = 12;
 
 // What a watched socket is, in the top half of its token.
 const OUTBOUND: u64 = 0;
@@ -45,6 +47,7 @@ struct Inbound {
 struct Peer {
     outbound: Option<Outbound>,
     inbound: Option<Inbound>,
+    cells: Cells,
     /// The peer's process, or 0 if its memory cannot be reached. Known once there is a socket to it.
     process: Option<i32>,
     lost: bool,
@@ -58,7 +61,7 @@ pub struct ShmLink {
     turn: usize,
     /// The peers with an outbound ring.
     receivers: Vec<PeerId>,
-    wide_left: u32,
+    cell_peers: usize,
     cross_memory: bool,
     roster: Roster,
     listener: Socket,
@@ -80,7 +83,7 @@ impl ShmLink {
             senders: Vec::new(),
             turn: 0,
             receivers: Vec::new(),
-            wide_left: WIDE_RINGS,
+            cell_peers: 0,
             cross_memory,
             roster,
             poller: Poller::new(&listener)?,
@@ -91,13 +94,32 @@ impl ShmLink {
         })
     }
 
+    /// Whether the cells that this rank brings to a pair are the even or the odd ones.
+    fn parity(&self, peer: PeerId) -> usize {
+        usize::from(self.roster.own > *self.roster.name(peer))
+    }
+
+    fn open_cells(&mut self, peer: PeerId) {
+        let parity = self.parity(peer);
+        let Peer { outbound: Some(_), cells, .. } = &mut self.peers[peer as usize] else { return };
+        if self.cell_peers < CELL_PEERS {
+            self.cell_peers += 1;
+            cells.open(parity);
+        }
+    }
+
     fn connect(&mut self, peer: PeerId) -> io::Result<()> {
         let socket = Socket::connect(self.roster.name(peer))?;
         self.peers[peer as usize].process.get_or_insert(socket.process()?);
         let (writer, ring) = Writer::create()?;
         socket.send(&self.roster.greeting(peer), Some(ring.as_fd()))?;
         self.poller.watch(&socket, OUTBOUND | u64::from(peer))?;
+        let parity = self.parity(peer);
+        self.peers[peer as usize].cells.map(parity, writer.cells());
         self.peers[peer as usize].outbound = Some(Outbound { writer, socket, wants_room: false });
+        if self.peers.len() <= CELL_PEERS {
+            self.open_cells(peer);
+        }
         self.receivers.push(peer);
         if *self.roster.name(peer) == self.roster.own { self.admit() } else { Ok(()) }
     }
@@ -150,6 +172,8 @@ impl ShmLink {
             let reader = Reader::open(ring.ok_or(rustix::io::Errno::MFILE)?)?;
             self.poller.watch(&socket, INBOUND | u64::from(peer))?;
             self.peers[peer as usize].process.get_or_insert(process);
+            let parity = 1 - self.parity(peer);
+            self.peers[peer as usize].cells.map(parity, reader.cells());
             self.peers[peer as usize].inbound = Some(Inbound { reader, socket });
             self.senders.push(peer);
         }
@@ -200,23 +224,17 @@ impl Link for ShmLink {
     }
 
     fn frame_size(&mut self, peer: PeerId, bytes: usize) -> usize {
-        let Some(Outbound { writer, .. }) = &mut self.peers[peer as usize].outbound else { return FRAME };
-        if !writer.is_wide() {
-            if self.wide_left == 0 || bytes <= FRAME {
-                return FRAME;
-            }
-            self.wide_left -= 1;
-            writer.widen();
+        if bytes > FRAME && !self.peers[peer as usize].cells.is_open() {
+            self.open_cells(peer);
         }
-        // Enough pieces for the two copies to overlap, each long enough to copy at full speed.
-        (bytes / 4).next_power_of_two().clamp(FRAME, WIDE as usize / 8)
+        if self.peers[peer as usize].cells.is_open() { CELL } else { FRAME }
     }
 
     fn has_room(&mut self, peer: PeerId, bytes: usize) -> bool {
-        let Peer { outbound: Some(outbound), lost: false, .. } = &mut self.peers[peer as usize] else {
+        let Peer { outbound: Some(outbound), lost: false, cells, .. } = &mut self.peers[peer as usize] else {
             return true;
         };
-        let room = outbound.writer.has_room(bytes);
+        let room = outbound.writer.has_room(bytes, cells);
         outbound.wants_room |= !room;
         room
     }
@@ -227,7 +245,7 @@ impl Link for ShmLink {
         let Some(outbound) = &mut state.outbound else {
             return self.connect_and_send(peer, header, payload);
         };
-        if !outbound.writer.push(header, payload) {
+        if !outbound.writer.push(header, payload, &mut state.cells) {
             outbound.wants_room = true;
             return state.lost;
         }
@@ -250,14 +268,15 @@ impl Link for ShmLink {
 
     #[inline(always)]
     fn receive_from(&mut self, peer: PeerId) -> Option<Frame> {
-        let (header, payload) = self.peers[peer as usize].inbound.as_mut()?.reader.peek()?;
+        let Peer { inbound, cells, .. } = &mut self.peers[peer as usize];
+        let (header, payload) = inbound.as_mut()?.reader.peek(cells)?;
         Some(Frame { peer, header, payload })
     }
 
     #[inline(always)]
     fn release(&mut self, peer: PeerId) {
-        if let Some(inbound) = &mut self.peers[peer as usize].inbound
-            && inbound.reader.pop()
+        if let Peer { inbound: Some(inbound), outbound, cells, .. } = &mut self.peers[peer as usize]
+            && inbound.reader.pop(cells, outbound.as_ref().map(|end| &end.writer))
         {
             inbound.socket.wake();
         }

@@ -34,7 +34,7 @@ impl Pool {
         let mut is_running = |send: &Buffered| {
             let Some(outcome) = core.take(send.request) else { return true };
             self.used -= send.cost;
-            self.failure = self.failure.take().or(outcome.error);
+            self.failure = self.failure.take().or(outcome.error.map(|error| *error));
             false
         };
         while self.outstanding.front().is_some_and(|send| !is_running(send)) {

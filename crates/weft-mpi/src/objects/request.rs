@@ -73,7 +73,7 @@ impl Status {
     pub fn conclude(self, outcome: Outcome) -> Result {
         #[cold]
         #[inline(never)]
-        fn failure(error: weft_engine::Error, cookie: u64) -> Error {
+        fn failure(error: Box<weft_engine::Error>, cookie: u64) -> Error {
             Error::from(error).on(Id(cookie as u32))
         }
         self.report(&outcome.status);

@@ -1,0 +1,112 @@
+//! A plan together with the memory and the peers that it works on.
+
+use super::bind::Shape;
+use super::combine::{Combiner, Scratch};
+use super::plan::{Place, Plan, SCRATCH, Step};
+use crate::buffer::Region;
+use crate::comm::Route;
+use crate::{Comm, Error};
+
+/// The most scratch that a finished run keeps for the next, and how many such runs are kept.
+const KEPT_SCRATCH: usize = 256 << 10;
+const KEPT_RUNS: usize = 8;
+
+/// A plan that is being carried out.
+#[derive(Default)]
+pub struct Run {
+    pub(super) plan: Plan,
+    /// The call that the plan was made for, if it is good for another like it.
+    pub(super) shape: Option<Shape>,
+    /// The plan's buffers.
+    pub(super) regions: Vec<Region>,
+    pub(super) combiner: Combiner,
+    scratch: Scratch,
+    /// For each step, the rank that it talks to. So a run outlives its communicator.
+    pub(super) routes: Vec<Route>,
+    /// With the communicator's context here, it names the collective.
+    pub(crate) tag: i32,
+    pub(crate) context: u32,
+    /// The step to take next.
+    pub(super) next: usize,
+}
+
+impl Run {
+    pub(crate) fn rank(&self) -> u32 {
+        self.plan.rank
+    }
+
+    #[inline(always)]
+    pub(super) fn region(&self, place: Place) -> Region {
+        self.regions[place.buffer as usize].slice(place.offset, place.len)
+    }
+
+    /// The address of a place in plain host memory.
+    #[inline(always)]
+    pub(super) fn plain(&self, place: &Place) -> Option<*mut u8> {
+        self.regions[place.buffer as usize].plain().map(|start| start.wrapping_add(place.offset))
+    }
+
+    pub(super) fn find_routes(&mut self, comm: &Comm) {
+        self.context = comm.context;
+        self.routes.extend(self.plan.steps.iter().map(|step| match *step {
+            Step::Send { to, .. } => Route { context: comm.route(to).context + 1, ..comm.route(to) },
+            Step::Receive { from, .. } | Step::Fold { from, .. } => {
+                Route { peer: comm.group().peer(from), context: comm.context + 1 }
+            }
+            _ => Route::default(),
+        }));
+    }
+
+    pub(super) fn reserve_scratch(&mut self) -> Result<(), Error> {
+        let len = self.plan.scratch;
+        // SAFETY: the run owns the scratch, and lives until all of its steps have completed.
+        self.regions[SCRATCH as usize] = unsafe { Region::plain_at(self.scratch.reserve(len)?, len) };
+        Ok(())
+    }
+
+    /// Lets go of everything but its own memory.
+    fn clear(&mut self) {
+        self.regions.clear();
+        self.routes.clear();
+        (self.shape, self.combiner) = (None, Combiner::None);
+        if self.scratch.capacity() > KEPT_SCRATCH {
+            self.scratch = Scratch::default();
+        }
+    }
+}
+
+/// Finished runs, the latest last. Programs repeat their collectives, so a plan is usually here already.
+#[derive(Default)]
+pub struct Spares(
+    #[expect(clippy::vec_box, reason = "runs move between this list and requests")] Vec<Box<Run>>,
+);
+
+impl Spares {
+    #[inline(always)]
+    pub(super) fn take_planned(&mut self, shape: Shape) -> Option<Box<Run>> {
+        let position = self.0.iter().rposition(|run| run.shape == Some(shape))?;
+        if position + 1 == self.0.len() { self.0.pop() } else { Some(self.0.remove(position)) }
+    }
+
+    /// A run with an empty plan.
+    pub(super) fn take_blank(&mut self, rank: u32, size: u32) -> Box<Run> {
+        let unplanned = self.0.iter().position(|run| run.shape.is_none());
+        let reused = unplanned.or((self.0.len() == KEPT_RUNS).then_some(0));
+        let mut run = reused.map(|position| self.0.remove(position)).unwrap_or_default();
+        run.clear();
+        run.plan.reset(rank, size);
+        run.regions.push(Region::default());
+        run
+    }
+
+    #[inline(always)]
+    pub(super) fn put(&mut self, mut run: Box<Run>) {
+        if self.0.len() < KEPT_RUNS {
+            if run.shape.is_none() || run.scratch.capacity() > KEPT_SCRATCH {
+                run.clear();
+            }
+            run.next = 0;
+            self.0.push(run);
+        }
+    }
+}
