@@ -36,6 +36,25 @@ fn aside<T>(call: impl FnOnce() -> T) -> T {
     call()
 }
 
+/// Reads back a frame that was returned through memory. Were the compiler to see through this, it would
+/// pass every link's frames through that memory, and stall on reloading them.
+#[inline(always)]
+fn unspill(frame: &Frame) -> Frame {
+    let &Frame { peer, header: [word, first, second], payload } = std::hint::black_box(frame);
+    Frame { peer, header: [word, first, second], payload }
+}
+
+impl AnyLink {
+    #[cold]
+    #[inline(never)]
+    fn receive_aside(&mut self, from: Option<PeerId>) -> Option<Frame> {
+        match from {
+            Some(peer) => forward!(self.receive_from(peer)),
+            None => forward!(self.receive()),
+        }
+    }
+}
+
 impl Link for AnyLink {
     fn address(&self) -> Vec<u8> {
         forward!(self.address())
@@ -60,12 +79,18 @@ impl Link for AnyLink {
 
     #[inline(always)]
     fn receive(&mut self) -> Option<Frame> {
-        forward!(self.receive().map(Frame::in_registers))
+        match self {
+            Self::Shm(link) => link.receive(),
+            other => other.receive_aside(None).as_ref().map(unspill),
+        }
     }
 
     #[inline(always)]
     fn receive_from(&mut self, peer: PeerId) -> Option<Frame> {
-        forward!(self.receive_from(peer).map(Frame::in_registers))
+        match self {
+            Self::Shm(link) => link.receive_from(peer),
+            other => other.receive_aside(Some(peer)).as_ref().map(unspill),
+        }
     }
 
     #[inline(always)]

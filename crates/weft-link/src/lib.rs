@@ -36,14 +36,6 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// Rebuilds the frame field by field. Otherwise one link that returns it through memory would make
-    /// all do so.
-    #[inline(always)]
-    fn in_registers(self) -> Self {
-        let [word, first, second] = self.header;
-        Self { peer: self.peer, header: [word, first, second], payload: self.payload }
-    }
-
     /// The payload's length.
     #[inline(always)]
     pub fn bytes(&self) -> usize {

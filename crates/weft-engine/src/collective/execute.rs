@@ -211,16 +211,17 @@ impl Core {
             )
         };
         let done = match (&run.plan.steps[run.next], &run.combiner) {
-            (Step::Send { data, .. }, _) => run.plain(data).is_some_and(|start| {
+            (Step::Send { data, .. }, _) => match run.plain(data) {
                 // SAFETY: a plan's memory is readable while its collective runs.
-                self.send_at_once(run.envelope(), unsafe { bytes_at(start, data.len) })
-            }),
+                Some(start) => self.send_at_once(run.envelope(), unsafe { bytes_at(start, data.len) }),
+                None => false,
+            },
             (Step::Receive { into, .. }, _) => receive(self, into, None).is_some(),
             (Step::Fold { from, with, into }, _) => receive(self, into, run.fold(*from, with)).is_some(),
             (Step::Copy { from, into }, _) => match (run.plain(from), run.plain(into)) {
-                (Some(source), Some(target)) if from.len <= into.len.min(copy::SHORT) => {
+                (Some(source), Some(target)) if from.len <= into.len.min(FRAME) => {
                     // SAFETY: both places hold this many bytes.
-                    unsafe { copy::short(source, target, from.len) };
+                    unsafe { std::ptr::copy(source, target, from.len) };
                     true
                 }
                 _ => false,

@@ -78,9 +78,10 @@ impl Core {
         mode: Mode,
         sender: Sender,
     ) -> Result<RequestId, Error> {
-        // SAFETY: a buffer's data is readable while a send has it.
-        let whole = data.plain().map(|start| unsafe { bytes_at(start, data.bytes()) });
-        if mode == Mode::Standard && whole.is_some_and(|whole| self.send_at_once(envelope, whole)) {
+        if let (Mode::Standard, Some(start)) = (mode, data.plain())
+            // SAFETY: a buffer's data is readable while a send has it.
+            && self.send_at_once(envelope, unsafe { bytes_at(start, data.bytes()) })
+        {
             return Ok(RequestId::DONE);
         }
         self.send_region(envelope, data.region(), mode, sender)
