@@ -115,10 +115,20 @@ impl Indirect {
     /// The range is inside the region, which nothing else refers to while it is written.
     unsafe fn write(&self, base: *mut u8, offset: usize, data: &[u8]) -> Result<(), Error> {
         match &self.memory {
-            // SAFETY: the caller's contract.
-            Memory::Host(layout) => unsafe {
-                layout.unpack(base, self.start + offset, data.as_ptr(), data.len())
-            },
+            Memory::Host(layout) => {
+                // The data is usually in another core's cache, and scattering reads it too slowly for
+                // the processor to fetch far ahead by itself.
+                const PIECE: usize = 2 << 10;
+                let fetch = |piece: &[u8]| piece.chunks(64).for_each(|line| copy::prefetch(line.as_ptr()));
+                data.chunks(PIECE).take(1).for_each(fetch);
+                for (index, piece) in data.chunks(PIECE).enumerate() {
+                    data.chunks(PIECE).skip(index + 1).take(1).for_each(fetch);
+                    // SAFETY: the caller's contract.
+                    unsafe {
+                        layout.unpack(base, self.start + offset + index * PIECE, piece.as_ptr(), piece.len())
+                    };
+                }
+            }
             Memory::Gpu(gpu) => gpu.as_ref().map_err(Error::clone)?.upload(self.start + offset, data)?,
         }
         Ok(())
