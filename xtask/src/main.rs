@@ -24,7 +24,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     ("test", "[CARGO TEST ARGUMENTS]", "run the tests", test::main),
     (
         "conform",
-        "[--suites A,B] [--prefix DIR]",
+        "[--suites A,B] [--prefix DIR], and for the suite mpich [--dirs A,B] [--only A,B*] [--full]",
         "install outside programs and run them on Weft",
         conform::main,
     ),

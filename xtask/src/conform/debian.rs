@@ -17,7 +17,7 @@ const JOBS: [(&str, u32); 3] = [("shm", 2), ("shm", 4), ("tcp", 4)];
 
 const MELT_ENERGY: &str = "-2.2812174";
 
-fn install(packages: &[&str]) -> Result<()> {
+pub fn install(packages: &[&str]) -> Result<()> {
     let mut query = Command::new("dpkg-query");
     query.args(["--show", "--showformat=${db:Status-Status}\n"]).args(packages);
     if capture(&mut query).is_ok_and(|states| states.lines().all(|state| state == "installed")) {

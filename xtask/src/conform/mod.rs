@@ -1,6 +1,7 @@
 //! `cargo xtask conform`: runs programs that others built, for other MPI libraries, on Weft.
 
 mod debian;
+mod mpich;
 mod osu;
 mod shmem;
 
@@ -53,7 +54,9 @@ impl Tally {
 }
 
 pub fn main(mut args: Arguments) -> Result<()> {
-    let chosen = select(args.opt_value_from_str("--suites")?, &SUITES.map(|suite| suite.0))?;
+    let names: Vec<_> = SUITES.iter().map(|suite| suite.0).chain(["mpich"]).collect();
+    let chosen = select(args.opt_value_from_str("--suites")?, &names)?;
+    let scope = mpich::Scope::parse(&mut args)?;
     let prefix: Option<PathBuf> = args.opt_value_from_str("--prefix")?;
     no_more(args)?;
     let weft = Library::weft(prefix)?;
@@ -63,6 +66,9 @@ pub fn main(mut args: Arguments) -> Result<()> {
         if let Err(error) = suite(&weft, &mut tally) {
             tally.fail(name, &error);
         }
+    }
+    if chosen.contains(&"mpich") {
+        mpich::suite(&weft, &scope, &mut tally).unwrap_or_else(|error| tally.fail("mpich", &error));
     }
     println!("{} passed, {} failed", tally.passed, tally.failed);
     ensure!(tally.failed == 0, "some programs did not give their right results");
