@@ -66,6 +66,7 @@ fn body(function: &Function, names: &[String]) -> String {
     let owner = words(function).find_map(|(i, parameter)| match (parameter.kind, parameter.shape) {
         (Kind::Handle("comm"), Shape::Value) => Some(format!("Owner::Comm(a{i})")),
         (Kind::Handle("session"), Shape::Value) => Some(format!("Owner::Session(a{i})")),
+        (Kind::Handle("win"), Shape::Value) => Some(format!("Owner::Win(a{i})")),
         _ => None,
     });
     let owner = if function.quiet { "Owner::Caller" } else { owner.as_deref().unwrap_or("Owner::Process") };

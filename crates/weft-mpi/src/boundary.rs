@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use crate::abi::{self, Abi, Class, Kind, NamedComm};
 use crate::args::{Encode, Parameter, Width};
 use crate::error::{Error, Result};
-use crate::objects::{Comm, Errhandler, Session, codes};
+use crate::objects::{Comm, Errhandler, HandlerSlot, Session, Win, codes};
 use crate::registry::{Entry, Id};
 use crate::runtime;
 
@@ -37,6 +37,7 @@ impl Call {
 pub enum Owner {
     Comm(usize),
     Session(usize),
+    Win(usize),
     Process,
     /// Nobody's: they are just returned.
     Caller,
@@ -67,6 +68,12 @@ fn internal(panic: Box<dyn Any + Send>) -> Error {
     Error::new(Class::Intern, runtime::describe_panic(panic))
 }
 
+fn handler_slot(id: Id) -> Option<&'static HandlerSlot> {
+    let comm = Entry::<Comm>::find_held(id).map(|comm| &comm.errhandler);
+    comm.or_else(|| Entry::<Session>::find(id).map(|session| &session.errhandler))
+        .or_else(|| Entry::<Win>::find(id).map(|win| &win.errhandler))
+}
+
 #[cold]
 #[inline(never)]
 fn raise(call: Call, owner: Owner, error: Error) -> i32 {
@@ -74,6 +81,7 @@ fn raise(call: Call, owner: Owner, error: Error) -> i32 {
     let argument = match owner {
         Owner::Comm(word) => Id::from_word(abi, Kind::Comm, word),
         Owner::Session(word) => Id::from_word(abi, Kind::Session, word),
+        Owner::Win(word) => Id::from_word(abi, Kind::Win, word),
         Owner::Process => None,
         Owner::Caller => return code,
     };
@@ -82,18 +90,16 @@ fn raise(call: Call, owner: Owner, error: Error) -> i32 {
 
     // An error with no object goes to MPI_COMM_SELF since MPI 4, and went to MPI_COMM_WORLD before.
     // Programs of both ages run here, so it goes to whichever has been given a handler.
-    let handler_of = |id| match Entry::<Comm>::find_held(id) {
-        Some(comm) => Some((comm.errhandler.get(), id)),
-        None => Entry::<Session>::find(id).map(|session| (session.errhandler.get(), id)),
-    };
+    let handler_of = |id| Some((handler_slot(id)?.get(), id));
     let given = |id| Some((Entry::<Errhandler>::find(id)?.hold(), Id::named(NamedComm::Null)));
     let process = || {
         let comms = [NamedComm::CommSelf, NamedComm::CommWorld].map(Id::named);
         let live = comms.into_iter().filter(|&id| Entry::<Comm>::find(id).is_some());
         live.filter_map(handler_of).find(|(handler, _)| !matches!(***handler, Errhandler::Fatal))
     };
+    // A communicator that the program has freed answers only for its pending requests.
     let live =
-        argument.filter(|&id| Entry::<Comm>::find(id).is_some() || Entry::<Session>::find(id).is_some());
+        argument.filter(|&id| Entry::<Comm>::find(id).is_some() || Entry::<Comm>::find_held(id).is_none());
     let mut owners = error.owner().into_iter().chain(live);
     let found = owners.find_map(|id| handler_of(id).or_else(|| given(id))).or_else(process);
     let why = format!("{name}: {}", error.message());

@@ -80,6 +80,9 @@ impl From<weft_engine::Error> for Error {
             weft_engine::Error::PeerLost { .. } => Class::ProcAborted,
             weft_engine::Error::InvalidOp => Class::Op,
             weft_engine::Error::OutOfMemory => Class::NoMem,
+            weft_engine::Error::OutsideWindow { .. } | weft_engine::Error::Refused { .. } => Class::RmaRange,
+            weft_engine::Error::Attachment(_) => Class::RmaAttach,
+            weft_engine::Error::Unequal { .. } => Class::Truncate,
             _ => Class::Other,
         };
         Error::new(class, error)

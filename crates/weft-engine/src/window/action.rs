@@ -4,10 +4,11 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use weft_data::{Element, Kernel, Op};
+use weft_host::copy;
 
 use super::Control;
 use crate::Error;
-use crate::buffer::Region;
+use crate::buffer::{Region, bytes_at};
 
 /// A change to an array that is atomic, element by element, towards other updates in the same window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -180,6 +181,40 @@ impl Drop for Updating<'_> {
 }
 
 impl Update {
+    /// Updates a run of host memory under its lock, unless the update is not defined for the element.
+    ///
+    /// # Safety
+    /// Each pointer is to `len` bytes of host memory. `previous` may be null, and so may an operand that
+    /// the update lacks.
+    #[inline(always)]
+    pub(super) unsafe fn apply_plain(
+        self,
+        element: Element,
+        control: &Control,
+        (target, len): (*mut u8, usize),
+        [data, expected, previous]: [*mut u8; 3],
+    ) -> Option<()> {
+        let kernel = if let Self::Combine(op) = self { Some(Kernel::find(op, element)?) } else { None };
+        // Programs fetch into the buffer of an operand, and then the general path keeps a copy.
+        if !previous.is_null() && (previous == data || previous == expected) {
+            return None;
+        }
+        let _updating = Updating::begin(control);
+        // SAFETY: the caller's contract.
+        unsafe {
+            if !previous.is_null() {
+                copy::words(target, previous, len);
+            }
+            match (kernel, self) {
+                (Some(kernel), _) => kernel.apply(target, data, target, len),
+                (_, Self::Keep) => {}
+                (_, Self::CompareSwap) if bytes_at(target, len) != bytes_at(expected, len) => {}
+                _ => copy::words(data, target, len),
+            }
+        }
+        Some(())
+    }
+
     /// Updates all of `target` under its lock, first copying it to `previous` if that is given.
     #[inline]
     pub(super) fn apply(

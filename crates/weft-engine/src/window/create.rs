@@ -1,5 +1,6 @@
 //! Opening and closing windows.
 
+use std::borrow::Borrow;
 use std::os::fd::{AsFd, OwnedFd};
 
 use weft_data::Layout;
@@ -175,8 +176,9 @@ impl Engine {
     }
 
     /// Closes a window, together with its other ranks, once all accesses have completed.
-    pub fn close_window(&self, window: Window) -> Result<(), Error> {
-        let flushed = self.flush_all();
+    /// It can then only be dropped.
+    pub fn close_window(&self, window: impl Borrow<Window>) -> Result<(), Error> {
+        let (window, flushed) = (window.borrow(), self.flush_all());
         let met = self.collective(&window.comm, Collective::Barrier);
         self.lock().withdraw(window.own().id);
         self.free(&window.comm);

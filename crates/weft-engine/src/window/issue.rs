@@ -38,7 +38,8 @@ pub struct Operation {
     address: u64,
     layout: Layout,
     dense: Option<isize>,
-    len: usize,
+    /// How many of the items' bytes take part.
+    pub len: usize,
     pub data: Data,
     pub result: Option<Region>,
     moved: usize,

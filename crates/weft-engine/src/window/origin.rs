@@ -1,8 +1,10 @@
 //! Starting accesses, and choosing their path.
 
 use std::ops::Range;
+use std::ptr;
 
 use weft_data::{Element, Kernel, Layout};
+use weft_host::copy;
 use weft_link::{Direction, Link};
 
 use super::action::Action;
@@ -51,7 +53,7 @@ impl Remote<'_> {
     }
 }
 
-/// What to do with remote items. Each buffer holds as many bytes as they do.
+/// What to do with remote items. As with a message, what receives data may have room for more.
 #[derive(Clone, Copy)]
 pub enum Access<'a> {
     /// Writes this data.
@@ -81,14 +83,26 @@ impl<'a> Access<'a> {
             Self::Update { data, previous, .. } => (data, previous),
         }
     }
+
+    /// How many of the target's bytes take part.
+    fn length(self, target: usize) -> Result<usize, Error> {
+        let (sent, room) = self.buffers();
+        let (sent, room) = (sent.map(|data| data.bytes()), room.map(|into| into.bytes()));
+        let misfit = sent.filter(|&sent| sent > target || room.is_some() && sent < target);
+        match misfit.or(room.filter(|&room| room < target)) {
+            Some(origin) => Err(Error::Unequal { origin, target }),
+            None => Ok(sent.unwrap_or(target)),
+        }
+    }
 }
 
-/// The element that an update works on, if the update is defined for it.
-fn element_for(how: Update, layout: &Layout) -> Result<Element, Error> {
+/// The element that an update of `len` bytes works on, if the update is defined for it.
+fn element_for(how: Update, layout: &Layout, len: usize) -> Result<Element, Error> {
     match (how, layout.element()) {
         (Update::Combine(op), element) => element.filter(|&element| Kernel::find(op, element).is_some()),
         (_, element) => element.or(Some(Element::Byte)),
     }
+    .filter(|element| len.is_multiple_of(element.size()))
     .ok_or(Error::InvalidOp)
 }
 
@@ -111,16 +125,49 @@ fn update_mapped(target: &Target, items: Region, element: Element, access: Acces
     if let Some(expected) = expected {
         return how.apply(element, control, &items, &swap_operands(expected, &data)?, previous.as_ref());
     }
-    let (mut offset, mut bounce) = (0, Vec::new());
+    let (mut offset, mut bounce, mut saved) = (0, Vec::new(), Vec::new());
     while offset < items.len() {
         let left = items.len() - offset;
         let len = if left <= UPDATE_PIECE { left } else { UPDATE_PIECE - UPDATE_PIECE % element.size() };
-        let operand = if how == Update::Keep { &[] } else { data.view(offset, len, &mut bounce)? };
+        let mut operand = if how == Update::Keep { &[] } else { data.view(offset, len, &mut bounce)? };
+        if previous.as_ref().is_some_and(|previous| previous.plain() == data.plain()) {
+            operand.clone_into(&mut saved);
+            operand = &saved;
+        }
         let previous = previous.as_ref().map(|previous| previous.slice(offset, len));
         how.apply(element, control, &items.slice(offset, len), operand, previous.as_ref())?;
         offset += len;
     }
     Ok(())
+}
+
+/// Makes an access if it is a valid one between runs of host memory that are mapped here.
+#[inline(always)]
+fn access_plain(window: &Window, remote: Remote, access: Access) -> Option<()> {
+    let (target, len) = (&window.targets[remote.rank as usize], remote.bytes());
+    let base = target.data.mapped.filter(|_| target.attachable)?;
+    let start = usize::try_from(remote.offset.checked_add(remote.layout.dense(remote.count)?)?).ok()?;
+    if len == 0 || start.checked_add(len)? > target.len {
+        return None;
+    }
+    let items = (base + start) as *mut u8;
+    let plain = |buffer: Buffer| buffer.plain().filter(|_| buffer.bytes() == len);
+    let optional = |buffer: Option<Buffer>| buffer.map_or(Some(ptr::null_mut()), plain);
+    // SAFETY: the items lie inside the target's part, which like its control block is valid while the
+    // window is open, and each buffer is as long as they are.
+    unsafe {
+        match access {
+            Access::Put(data) => copy::words(plain(data)?, items, len),
+            Access::Get(into) => copy::words(items, plain(into)?, len),
+            Access::Update { .. } if len > UPDATE_PIECE => return None,
+            Access::Update { how, data, expected, previous } => {
+                let control = &*(target.control.mapped? as *const Control);
+                let operands = [optional(data)?, optional(expected)?, optional(previous)?];
+                how.apply_plain(remote.layout.element()?, control, (items, len), operands)?;
+            }
+        }
+    }
+    Some(())
 }
 
 impl Engine {
@@ -135,16 +182,32 @@ impl Engine {
         access: Access,
         cookie: Option<u64>,
     ) -> Result<RequestId, Error> {
-        let (len, (data, result)) = (remote.bytes(), access.buffers());
-        if let Some(buffer) = [data, result].into_iter().flatten().find(|buffer| buffer.bytes() != len) {
-            return Err(Error::Unequal { origin: buffer.bytes(), target: len });
+        let started = match access_plain(window, remote, access) {
+            Some(()) => RequestId::DONE,
+            None => self.access_any(window, remote, access, cookie)?,
+        };
+        // Waiting for a request that is done makes no progress, and the program may be spinning on these.
+        if cookie.is_some() {
+            self.lock().serve_windows();
         }
+        Ok(started)
+    }
+
+    #[inline(never)]
+    fn access_any(
+        &self,
+        window: &Window,
+        remote: Remote,
+        access: Access,
+        cookie: Option<u64>,
+    ) -> Result<RequestId, Error> {
+        let len = access.length(remote.bytes())?;
         if len == 0 {
             return Ok(RequestId::DONE);
         }
         let target = window.target(remote.rank, remote.span())?;
         let Some(base) = target.data.mapped else {
-            return self.lock().access_unmapped(target, remote, access, cookie);
+            return self.lock().access_unmapped(target, remote, (access, len), cookie);
         };
         // SAFETY: the items lie inside the target's part, which is valid while the window is open.
         let items = unsafe {
@@ -153,9 +216,12 @@ impl Engine {
         match access {
             Access::Put(data) => data.copy_to(items),
             Access::Get(into) => items.copy_to(into),
-            Access::Update { how, .. } => {
-                update_mapped(target, items.region(), element_for(how, remote.layout)?, access)
-            }
+            Access::Update { how, .. } => update_mapped(
+                target,
+                items.region().slice(0, len),
+                element_for(how, remote.layout, len)?,
+                access,
+            ),
         }
         .map(|()| RequestId::DONE)
     }
@@ -209,7 +275,7 @@ impl Core {
         &mut self,
         target: &Target,
         remote: Remote,
-        access: Access,
+        (access, len): (Access, usize),
         cookie: Option<u64>,
     ) -> Result<RequestId, Error> {
         let address = target.data.address.wrapping_add_signed(remote.offset as i64);
@@ -225,8 +291,8 @@ impl Core {
                 Access::Update { .. } => (Direction::Read, None),
             };
             let copied = buffer.and_then(|buffer| buffer.plain()).is_some_and(|local| {
-                // SAFETY: the buffer is as long as the items, which lie in the peer's part of the window.
-                unsafe { self.link.copy(target.peer, direction, start, local, remote.bytes()) }
+                // SAFETY: the buffer and the items, which lie in the peer's part of the window, are this long.
+                unsafe { self.link.copy(target.peer, direction, start, local, len) }
             });
             if copied {
                 return Ok(RequestId::DONE);
@@ -235,11 +301,11 @@ impl Core {
         let action = match access {
             Access::Put(_) => Action::Put,
             Access::Get(_) => Action::Get,
-            Access::Update { how, .. } => Action::Update(how, element_for(how, remote.layout)?),
+            Access::Update { how, .. } => Action::Update(how, element_for(how, remote.layout, len)?),
         };
         let mut operation = Operation::new(target.id, action, address, remote.layout, remote.count);
         let (data, result) = access.buffers();
-        operation.result = result.map(|into| into.region());
+        (operation.len, operation.result) = (len, result.map(|into| into.region()));
         operation.data = match (access, data.map(|data| data.region())) {
             (Access::Update { expected: Some(expected), .. }, Some(new)) => {
                 Data::Own(swap_operands(expected, &new)?)

@@ -23,7 +23,7 @@ impl Core {
 
     /// A program that spins on a window with one-sided calls alone may be waiting for frames to be served.
     #[inline(always)]
-    fn serve_windows(&mut self) {
+    pub(super) fn serve_windows(&mut self) {
         if self.served_windows != 0 {
             self.progress();
         }
@@ -75,6 +75,7 @@ impl Engine {
     #[inline]
     pub fn settle(&self, window: &Window, rank: Option<u32>) -> Result<(), Error> {
         let one = rank.map(|rank| [window.targets[rank as usize].peer]);
+        self.lock().serve_windows();
         self.wait(|core| {
             let Core { unflushed, peers, .. } = core;
             let targets = one.as_ref().map_or(&unflushed[..], |one| one);
@@ -93,16 +94,54 @@ impl Engine {
         self.lock().serve_windows();
     }
 
+    /// Starts an operation on a rank's lock.
+    ///
+    /// # Safety
+    /// `before` stays valid and unused until the access has settled.
+    unsafe fn start_on_lock(
+        &self,
+        target: &Target,
+        operation: Atomic,
+        before: *mut u64,
+    ) -> Result<(), Error> {
+        let into = Buffer { base: before.cast(), count: 8, layout: &Layout::BYTE, is_on_gpu: false };
+        self.atomic_in(target, target.control, 0, (operation, Width::Eight), Some(into))
+    }
+
     fn on_lock(&self, window: &Window, rank: u32, operation: Atomic) -> Result<u64, Error> {
-        let (target, mut before): (&Target, u64) = (&window.targets[rank as usize], 0);
-        let byte = Layout::BYTE;
+        let (target, mut before) = (&window.targets[rank as usize], 0);
         // SAFETY: the access has settled before `before` is read or goes away.
-        let into = unsafe { Buffer::new((&raw mut before).cast(), 8, &byte) };
-        self.atomic_in(target, target.control, 0, (operation, Width::Eight), Some(into))?;
+        unsafe { self.start_on_lock(target, operation, &raw mut before)? };
         if target.control.mapped.is_none() {
             self.settle(window, Some(rank))?;
         }
         Ok(before)
+    }
+
+    /// Adds to every rank's lock at once, and returns what each held.
+    fn add_to_locks(&self, window: &Window, amount: u64) -> Result<Vec<u64>, Error> {
+        let mut before = vec![0; window.targets.len()];
+        let mut words = window.targets.iter().zip(&mut before);
+        // SAFETY: all accesses have settled before the vector is read or goes away.
+        let started = words
+            .try_for_each(|(target, word)| unsafe { self.start_on_lock(target, Atomic::Add(amount), word) });
+        self.settle(window, None).and(started).map(|()| before)
+    }
+
+    /// Shares the lock on every rank's part. It holds none while it waits, so it cannot deadlock with a
+    /// rank that takes several locks.
+    pub fn lock_whole_window(&self, window: &Window) -> Result<(), Error> {
+        while let Some(rank) = self.add_to_locks(window, 1)?.iter().position(|&held| held >= EXCLUSIVE) {
+            self.add_to_locks(window, 1u64.wrapping_neg())?;
+            let load = || self.on_lock(window, rank as u32, Atomic::Load);
+            self.watch(|| Some(load()).filter(|seen| !matches!(seen, Ok(EXCLUSIVE..))))?;
+        }
+        Ok(())
+    }
+
+    /// Flushes all accesses, and releases what [`lock_whole_window`](Self::lock_whole_window) took.
+    pub fn unlock_whole_window(&self, window: &Window) -> Result<(), Error> {
+        self.flush_all().and(self.add_to_locks(window, 1u64.wrapping_neg()).map(drop))
     }
 
     /// Waits for the lock on a rank's part, which many can share or one can have.

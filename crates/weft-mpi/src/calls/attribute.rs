@@ -1,4 +1,4 @@
-//! Attributes of communicators and datatypes (section 7.7).
+//! Attributes of communicators, datatypes and windows (section 7.7).
 
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -79,4 +79,20 @@ pub fn comm_free_keyval(keyval: Out<Int>) -> Result {
 
 pub fn type_free_keyval(keyval: Out<Int>) -> Result {
     free(Kind::Datatype, keyval)
+}
+
+pub fn win_create_keyval(copy: Callback, delete: Callback, keyval: Out<Int>, state: Address) -> Result {
+    create(Kind::Win, copy, delete, keyval, state)
+}
+
+pub fn win_free_keyval(keyval: Out<Int>) -> Result {
+    free(Kind::Win, keyval)
+}
+
+pub fn win_get_attr(win: Handle<Win>, keyval: Int, value: Out<Address>, flag: Out<bool>) -> Result {
+    let Some(key) = WinKey::find(keyval.abi(), keyval.int()) else {
+        return get_attr(win, keyval, value, flag);
+    };
+    value.set(win.get()?.fact(key));
+    flag.give(true)
 }

@@ -41,6 +41,23 @@ pub fn session_call_errhandler(session: Handle<Session>, code: Int) -> Result {
     session.get().map(|session| call(&session.errhandler, session.id(), code))
 }
 
+pub fn win_create_errhandler(function: Callback, errhandler: Slot<Errhandler>) -> Result {
+    errhandler.create(Errhandler::User(function.required()?, Kind::Win))
+}
+
+pub fn win_set_errhandler(win: Handle<Win>, errhandler: Handle<Errhandler>) -> Result {
+    win.get()?.errhandler.replace(HandlerSlot::new(errhandler, Kind::Win)?);
+    Ok(())
+}
+
+pub fn win_get_errhandler(win: Handle<Win>, errhandler: Slot<Errhandler>) -> Result {
+    errhandler.give(win.get()?.errhandler.get().share())
+}
+
+pub fn win_call_errhandler(win: Handle<Win>, code: Int) -> Result {
+    win.get().map(|win| call(&win.errhandler, win.id(), code))
+}
+
 /// A predefined handler may be freed too, since `MPI_Comm_get_errhandler` returns one.
 pub fn errhandler_free(errhandler: Slot<Errhandler>) -> Result {
     errhandler.release(errhandler.get()?.get()?.id())

@@ -2,6 +2,7 @@
 
 #![expect(clippy::too_many_arguments, reason = "the signatures are MPI's")]
 
+pub mod access;
 pub mod attribute;
 mod buffered;
 pub mod cartesian;
@@ -10,6 +11,7 @@ pub mod comm;
 pub mod completion;
 pub mod datatype;
 pub mod environment;
+pub mod epoch;
 pub mod errors;
 mod form;
 pub mod graph;
@@ -24,6 +26,7 @@ pub mod session;
 pub mod status;
 pub mod tools;
 pub mod type_constructor;
+pub mod window;
 
 pub use form::Form;
 

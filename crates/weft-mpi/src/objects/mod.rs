@@ -10,6 +10,7 @@ mod op;
 mod region;
 mod request;
 mod topology;
+mod win;
 
 use parking_lot::Mutex;
 
@@ -22,6 +23,7 @@ pub use op::Op;
 pub use region::{Data, Packed, Region, Together, Varying};
 pub use request::{General, Operation, Pending, Persistent, Request, State};
 pub use topology::{Cartesian, Edges, Graph, Topology};
+pub use win::{Epoch, Win};
 
 use crate::abi::*;
 use crate::args::Handled;
@@ -32,9 +34,6 @@ pub struct Message {
     pub claimed: Mutex<Option<weft_engine::Message>>,
     pub comm: Id,
 }
-
-/// Not built: only the null handle exists.
-pub enum Win {}
 
 /// Not built: only the null handle exists.
 pub enum File {}

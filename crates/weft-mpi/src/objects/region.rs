@@ -65,6 +65,18 @@ impl Handle<Datatype> {
     }
 }
 
+impl Int {
+    /// A number of items whose bytes can be counted.
+    #[inline(always)]
+    pub fn items_of(self, datatype: Ref<Datatype>) -> Result<usize> {
+        let count = self.count()?;
+        if self.value.checked_mul(datatype.layout.size() as isize).is_none() {
+            return Err(too_large(self));
+        }
+        Ok(count)
+    }
+}
+
 /// Items in the program's memory.
 #[derive(Clone, Copy)]
 pub struct Region {
@@ -76,10 +88,7 @@ pub struct Region {
 impl Region {
     #[inline(always)]
     pub fn new(address: Address, count: Int, datatype: Ref<Datatype>) -> Result<Region> {
-        let region = Region { base: address.value, count: count.count()?, datatype };
-        if count.value.checked_mul(datatype.layout.size() as isize).is_none() {
-            return Err(too_large(count));
-        }
+        let region = Region { base: address.value, count: count.items_of(datatype)?, datatype };
         // Null and every ABI's MPI_IN_PLACE are within one of zero.
         if address.value.wrapping_add(1) <= 2 {
             check_sentinel(address.value, address.parameter, region.bytes(), datatype)?;
