@@ -56,6 +56,7 @@ pub struct Core {
     /// The threads that sleep until something happens, and bells for future ones.
     sleepers: Vec<Arc<Bell>>,
     spare_bells: Vec<Arc<Bell>>,
+    pub(crate) visits_until_round: u32,
     frames: u32,
     serviced: Instant,
 }
@@ -83,6 +84,7 @@ impl Core {
             helper,
             sleepers: Vec::new(),
             spare_bells: Vec::new(),
+            visits_until_round: 0,
             frames: 0,
             serviced: Instant::now(),
         }

@@ -35,6 +35,9 @@ pub mod kind {
     pub const REPLY: u32 = 33;
 }
 
+/// As the context of `MORE` or `CHUNK`: the sender could not read these bytes.
+pub const VOID: u32 = 1;
+
 #[inline(always)]
 pub fn header(kind: u32, context: u32, first: u32, second: u32) -> Header {
     [kind << CONTEXT_BITS | context, first, second]

@@ -9,6 +9,7 @@
 //! A nonblocking sender may go away and compute, so its offer also lends its buffer. If chunks stop
 //! coming, the receiver reads the rest from the back, and ends the loan with `Release`.
 
+mod at_once;
 mod frame;
 mod peer;
 mod receive;

@@ -3,7 +3,7 @@
 use weft_link::{Frame, Header, Link};
 
 use super::ANY_PEER;
-use super::frame::{self, header, kind};
+use super::frame::{self, VOID, header, kind};
 use super::peer::{CREDIT_BATCH, Inflow, cost};
 use crate::buffer::Region;
 use crate::collective::Fold;
@@ -18,6 +18,8 @@ pub(crate) struct Arrival {
     pub(super) peer: PeerId,
     pub(super) status: Status,
     pub(super) body: Body,
+    /// The sender could not read part of it.
+    pub(super) is_void: bool,
 }
 
 pub(super) enum Body {
@@ -51,6 +53,14 @@ impl Request {
         self.store(0, data, self.status.bytes);
     }
 
+    pub(super) fn note_void(&mut self, is_void: bool, peer: PeerId) {
+        if is_void {
+            self.note(Error::Device(
+                format!("rank {peer} could not read the data that it was sending").into(),
+            ));
+        }
+    }
+
     /// Stores the part of `data`, which starts at `offset` in the message, that lies before `end`.
     #[inline(always)]
     pub(super) fn store(&mut self, offset: usize, data: &[u8], end: usize) {
@@ -65,7 +75,7 @@ impl Request {
 }
 
 #[inline(always)]
-fn source(comm: &Comm, from: Option<u32>) -> Route {
+pub(super) fn source(comm: &Comm, from: Option<u32>) -> Route {
     Route { peer: from.map_or(ANY_PEER, |rank| comm.group().peer(rank)), context: comm.context }
 }
 
@@ -175,58 +185,6 @@ impl Core {
         Ok(id)
     }
 
-    /// Receives a short message with no request, as [`take_at_once`](Self::take_at_once) does.
-    #[inline(always)]
-    pub(crate) fn receive_at_once(
-        &mut self,
-        comm: &Comm,
-        from: u32,
-        tag: Option<i32>,
-        into: Buffer,
-        is_patient: impl FnMut() -> bool,
-    ) -> Option<Status> {
-        let start = into.plain().filter(|_| self.requests.pending == 0)?;
-        self.take_at_once(source(comm, Some(from)), tag, into.bytes(), is_patient, |data| {
-            // SAFETY: the data fits the buffer.
-            unsafe { weft_host::copy::between_cores(data.as_ptr(), start, data.len()) }
-        })
-    }
-
-    /// Hands `store` a message of at most `room` bytes straight from the link, if it is the peer's next
-    /// frame and arrives while `is_patient` holds. No posted receive may match the same message.
-    #[inline(always)]
-    pub(crate) fn take_at_once(
-        &mut self,
-        Route { peer, context }: Route,
-        tag: Option<i32>,
-        room: usize,
-        mut is_patient: impl FnMut() -> bool,
-        store: impl FnOnce(&[u8]),
-    ) -> Option<Status> {
-        if !self.peers.get_mut(peer)?.unexpected.is_empty() {
-            return None;
-        }
-        let frame = loop {
-            match self.link.receive_from(peer) {
-                Some(frame) => break frame,
-                None if is_patient() => std::hint::spin_loop(),
-                None => return None,
-            }
-        };
-        let [word, source, sent_tag] = frame.header;
-        let status = Status { source, tag: sent_tag as i32, bytes: frame.bytes(), cancelled: false };
-        let matches =
-            word == header(kind::WHOLE, context, 0, 0)[0] && tag.is_none_or(|tag| tag == status.tag);
-        if !matches || status.bytes > room {
-            return None;
-        }
-        // SAFETY: the payload is not kept, and the frame is released after.
-        store(unsafe { frame.payload() });
-        self.link.release(peer);
-        self.repay(peer, status.bytes);
-        Some(status)
-    }
-
     /// Acts on a frame, and releases it.
     #[inline(always)]
     pub(crate) fn handle(&mut self, frame: Frame) {
@@ -273,18 +231,18 @@ impl Core {
                 self.peers[peer].inflow_left = len as usize;
                 self.on_envelope(
                     context,
-                    Arrival { peer, status: status(len), body: Body::Data(Vec::new()) },
+                    Arrival { peer, status: status(len), body: Body::Data(Vec::new()), is_void: false },
                 );
             }
             kind::OFFER => {
                 let numbers @ [len, send, lent] = frame::decode(payload);
                 let source = Source::parse(&payload[size_of_val(&numbers)..]);
                 let body = Body::Offer { send: send as u32, lent, source };
-                self.on_envelope(context, Arrival { peer, status: status(len), body });
+                self.on_envelope(context, Arrival { peer, status: status(len), body, is_void: false });
             }
-            kind::MORE => self.on_more(peer, payload),
+            kind::MORE => self.on_more(peer, context == VOID, payload),
             kind::ACCEPT => self.on_accept(peer, send, second, frame::decode::<1>(payload)[0] as usize),
-            kind::CHUNK => self.on_chunk(peer, first, RequestId::from_bits(second), payload),
+            kind::CHUNK => self.on_chunk(peer, first, RequestId::from_bits(second), context == VOID, payload),
             kind::RELEASE => self.on_release(peer, send),
             kind::CREDIT => self.peers[peer].credit += first as usize,
             kind::RECALL => self.on_recall(peer, context, second as i32, first),
@@ -324,7 +282,7 @@ impl Core {
     #[inline(never)]
     fn park_whole(&mut self, peer: PeerId, [context, source, tag]: Header, payload: &[u8]) {
         let status = Status { source, tag: tag as i32, bytes: payload.len(), cancelled: false };
-        self.park(context, Arrival { peer, status, body: Body::Data(payload.to_vec()) });
+        self.park(context, Arrival { peer, status, body: Body::Data(payload.to_vec()), is_void: false });
     }
 
     /// Keeps a message until a receive or a probe asks for it.
@@ -343,11 +301,12 @@ impl Core {
         self.begin_filling(id, arrival);
     }
 
-    fn begin_filling(&mut self, id: RequestId, Arrival { peer, status, body }: Arrival) {
+    fn begin_filling(&mut self, id: RequestId, Arrival { peer, status, body, is_void }: Arrival) {
         let request = &mut self.requests[id];
         request.matched(status);
         (request.phase, request.route.peer) = (Phase::Filling, peer);
         request.transfer = Transfer { end: request.status.bytes, ..Transfer::default() };
+        request.note_void(is_void, peer);
         if let Body::Data(data) = &body {
             request.store(0, data, request.status.bytes);
             request.transfer.moved = data.len();
@@ -363,7 +322,7 @@ impl Core {
         }
     }
 
-    fn on_more(&mut self, peer: PeerId, payload: &[u8]) {
+    fn on_more(&mut self, peer: PeerId, is_void: bool, payload: &[u8]) {
         let state = &mut self.peers[peer];
         state.inflow_left -= payload.len();
         let left = state.inflow_left;
@@ -371,6 +330,7 @@ impl Core {
             Inflow::Request(id) => {
                 let request = &mut self.requests[id];
                 let Transfer { moved, end, .. } = request.transfer;
+                request.note_void(is_void, peer);
                 request.store(moved, payload, end);
                 request.transfer.moved += payload.len();
                 if left == 0 {
@@ -379,6 +339,7 @@ impl Core {
                 }
             }
             Inflow::Arrival(arrival) => {
+                self.arrivals[arrival as usize].is_void |= is_void;
                 if let Body::Data(data) = &mut self.arrivals[arrival as usize].body {
                     data.reserve_exact(payload.len() + left);
                     data.extend_from_slice(payload);

@@ -95,12 +95,13 @@ impl Core {
         self.complete(id);
     }
 
-    pub(super) fn on_chunk(&mut self, peer: PeerId, send: u32, id: RequestId, payload: &[u8]) {
+    pub(super) fn on_chunk(&mut self, peer: PeerId, send: u32, id: RequestId, is_void: bool, payload: &[u8]) {
         let request = &mut self.requests[id];
         // A receive that fetched its data may be over, and its record reused, before the last chunk
         // comes. It cannot be reused for the same send, whose next offer is behind that chunk.
         let Transfer { moved, end, partner, .. } = request.transfer;
         if request.phase == Phase::Filling && request.route.peer == peer && partner == send {
+            request.note_void(is_void, peer);
             request.store(moved, payload, end);
             (request.transfer.moved, request.transfer.stalled) = (moved + payload.len(), false);
             self.complete_if_filled(id);

@@ -2,7 +2,7 @@
 
 use weft_link::{FRAME, Header, Link};
 
-use super::frame::{self, header, kind};
+use super::frame::{self, VOID, header, kind};
 use super::peer::{Outgoing, cost};
 use super::{BURST, EAGER};
 use crate::buffer::{Region, bytes_at};
@@ -214,7 +214,7 @@ impl Core {
             self.send_piece(peer, id, header(kind::MORE, 0, 0, 0))?
         } else if synchronous || len > EAGER || state.credit < cost(len) {
             return self.offer(peer, id, &[]);
-        } else if len <= FRAME || len <= self.link.frame_size(peer, len) {
+        } else if request.error().is_none() && (len <= FRAME || len <= self.link.frame_size(peer, len)) {
             let sent = self.send_piece(peer, id, envelope.header(kind::WHOLE))?;
             self.peers[peer].credit -= cost(len);
             sent
@@ -259,9 +259,10 @@ impl Core {
         let accepted = match request.region.view(moved, len, &mut self.bounce) {
             Ok(piece) => self.link.send(peer, header, piece),
             Err(error) => {
-                // The envelope promised these bytes. The sender alone can be told that they are void.
                 request.note(error);
-                self.link.send(peer, header, &vec![0; len])
+                // A `WHOLE` cannot say that it is void, so the next attempt starts with a `LONG`.
+                let [word, first, second] = header;
+                !whole && self.link.send(peer, [word | VOID, first, second], &vec![0; len])
             }
         };
         accepted.then(|| request.transfer.moved += len).map(|()| len)

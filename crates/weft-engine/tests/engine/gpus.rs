@@ -346,6 +346,21 @@ fn a_failing_gpu_gives_errors_and_leaves_nobody_waiting() {
 }
 
 #[test]
+fn data_that_a_gpu_cannot_give_fails_its_receive() {
+    for (len, is_expected) in [(5000, true), (5000, false), (200_000, false), (900_000, true)] {
+        let job = Job::new(Node::Tcp, 2);
+        let (data, into) =
+            (job.memory(0, Kind::Shareable, 0, &[1]), job.memory(1, Kind::Host, 0, &vec![0; len]));
+        // It runs past the end of its allocation.
+        let sending = job.send(0, 1, data.items(len, &BYTE), Mode::Standard);
+        (0..if is_expected { 0 } else { 1000 }).for_each(|_| poll(&job.ranks));
+        for outcome in outcomes(&job.ranks, [job.receive(0, 1, into.bytes()), sending]) {
+            assert!(matches!(outcome.error.as_deref(), Some(Error::Device(_))), "{len} bytes: {outcome:?}");
+        }
+    }
+}
+
+#[test]
 fn a_lost_peer_fails_what_waits_for_it() {
     let mut job = Job::new(Node::Mps, 3);
     let (item, op) = (Layout::of(Element::U8), Reduction::Builtin(Op::Sum));

@@ -65,3 +65,19 @@ fn split_orders_by_key_and_keeps_messages_apart() {
         assert_eq!(into, [2]);
     });
 }
+
+#[test]
+fn calls_that_never_wait_still_advance_other_work() {
+    let ranks = world(Wire::Shm, 2);
+    let (mut data, mut into) = (pattern(1, 900_000), vec![0; 900_000]);
+    let [sender, receiver] = &ranks[..] else { unreachable!() };
+    let sending =
+        sender.engine.lock().start_send(&sender.comm, 1, 0, bytes(&mut data), Mode::Synchronous, 0).unwrap();
+    let receiving =
+        receiver.engine.lock().start_receive(&receiver.comm, None, None, bytes(&mut into), 0).unwrap();
+    eventually(|| {
+        ranks.iter().for_each(|rank| rank.engine.wait(|_| Some(())));
+        sender.engine.lock().is_done(sending) && receiver.engine.lock().is_done(receiving)
+    });
+    assert!(data == into);
+}
