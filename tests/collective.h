@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-static int nonblocking, in_place;
+static int nonblocking, in_place __attribute__((unused));
 
 #define EACH_FORM()                                                                                          \
   for (nonblocking = 0; nonblocking < 2; nonblocking++)                                                      \

@@ -111,6 +111,7 @@ macro_rules! everywhere {
 
 everywhere!("standard": attributes cartesian collectives communicators datatypes environment errors);
 everywhere!("standard": probe reductions requests send threads traffic);
+everywhere!("standard": intercomm neighbours);
 everywhere!("promises": bad_input cancel_send);
 
 #[test]

@@ -1,7 +1,8 @@
 //! Communicators, and the context ids that keep their messages apart.
 //!
 //! Each receiver chooses its own context id for a communicator and tells the other members, so making
-//! one takes a single allgather and no agreement.
+//! one takes a single allgather and no agreement. An intercommunicator is a communicator over both of
+//! its groups, seen from one side.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,19 +25,25 @@ pub(crate) struct Route {
     pub context: u32,
 }
 
-/// A group with a private space of messages.
+/// A group with a private space of messages, among its members or with those of a second group.
 #[derive(Debug)]
 pub struct Comm {
     group: Group,
     rank: u32,
+    /// Those to whom messages go: the group itself, or the second one.
+    remote: Group,
+    /// The members of both groups, in an order on which all agree, and where each group starts in it.
+    everyone: Group,
+    local_start: u32,
+    remote_start: u32,
     /// The id on which this rank receives.
     pub(crate) context: u32,
-    /// Each member's id. A nonblocking duplicate fills it while the communicator already exists.
+    /// Everyone's id. A nonblocking duplicate fills it while the communicator already exists.
     pub(crate) contexts: Arc<[AtomicU32]>,
     lineage: u64,
     /// No other communicator of this process has had it.
     pub(crate) serial: u64,
-    /// Counts collectives, and so gives each its tag. Changed only under the engine's lock.
+    /// Counts collectives, and so gives each its tag. One thread at a time starts them.
     collectives: AtomicU32,
 }
 
@@ -45,7 +52,45 @@ impl Comm {
         let context = contexts[rank as usize].load(Relaxed);
         static MADE: AtomicU64 = AtomicU64::new(0);
         let serial = MADE.fetch_add(1, Relaxed);
-        Self { group, rank, context, contexts, lineage, serial, collectives: AtomicU32::new(0) }
+        Self {
+            remote: group.clone(),
+            everyone: group.clone(),
+            group,
+            rank,
+            local_start: 0,
+            remote_start: 0,
+            context,
+            contexts,
+            lineage,
+            serial,
+            collectives: AtomicU32::new(0),
+        }
+    }
+
+    /// Makes it the intercommunicator between the ranks below `border` and the rest. A border of 0 is none.
+    pub(crate) fn divided(self, border: u32) -> Self {
+        if border == 0 {
+            return self;
+        }
+        let (low, high) = (0..border, border..self.size());
+        let (local, remote) = if self.rank < border { (low, high) } else { (high, low) };
+        let (local_start, remote_start) = (local.start, remote.start);
+        let [group, remote] =
+            [local, remote].map(|ranks| Group::new(ranks.map(|rank| self.everyone.peer(rank)).collect()));
+        Self { group, rank: self.rank - local_start, remote, local_start, remote_start, ..self }
+    }
+
+    pub(crate) fn border(&self) -> u32 {
+        self.local_start + self.remote_start
+    }
+
+    /// Both groups as one. It is good for one collective, which counts as this communicator's next.
+    pub(crate) fn undivided(&self) -> Self {
+        let rank = self.local_start + self.rank;
+        Self {
+            collectives: AtomicU32::new(self.next_collective_tag() as u32),
+            ..Self::new(self.everyone.clone(), rank, self.contexts.clone(), self.lineage)
+        }
     }
 
     /// Good for one collective, which `lineage` keeps apart from others on the shared context.
@@ -75,6 +120,23 @@ impl Comm {
         self.group.size()
     }
 
+    /// Whether it is an intercommunicator.
+    #[inline]
+    pub fn is_inter(&self) -> bool {
+        self.local_start != self.remote_start
+    }
+
+    /// The group in which sends and receives name their partners: an intercommunicator's other one.
+    #[inline]
+    pub fn remote(&self) -> &Group {
+        &self.remote
+    }
+
+    /// The members of both groups, in the same order on all of them.
+    pub fn everyone(&self) -> &Group {
+        &self.everyone
+    }
+
     /// A hash of how this communicator was made, equal on all members. In the name given to
     /// [`Engine::create`](crate::Engine::create) it tells parent communicators apart.
     pub fn lineage(&self) -> u64 {
@@ -83,7 +145,19 @@ impl Comm {
 
     #[inline(always)]
     pub(crate) fn route(&self, rank: u32) -> Route {
-        Route { peer: self.group.peer(rank), context: self.contexts[rank as usize].load(Relaxed) }
+        let context = self.contexts[(self.remote_start + rank) as usize].load(Relaxed);
+        Route { peer: self.remote.peer(rank), context }
+    }
+
+    /// The route to a rank of a plan, in which the remote group's ranks follow the local ones.
+    pub(crate) fn plan_route(&self, rank: u32) -> Route {
+        rank.checked_sub(self.size()).map_or_else(
+            || {
+                let context = self.contexts[(self.local_start + rank) as usize].load(Relaxed);
+                Route { peer: self.group.peer(rank), context }
+            },
+            |remote| self.route(remote),
+        )
     }
 
     pub(crate) fn collectives(&self) -> u32 {

@@ -9,7 +9,7 @@ use weft_data::Layout;
 
 use crate::{Blocks, Buffer, Collective, Comm, Engine, Error, Group, RequestId};
 
-static BYTE: Layout = Layout::BYTE;
+pub(crate) static BYTE: Layout = Layout::BYTE;
 
 /// An allgather in place, of one entry of `table` from each rank.
 ///
@@ -44,6 +44,7 @@ impl Engine {
     pub fn duplicate(&self, comm: &Comm, cookie: u64) -> Result<(Comm, RequestId), Error> {
         let mut core = self.lock();
         let context = core.contexts.allocate()?;
+        let (border, comm) = (comm.border(), &comm.undivided());
         let contexts: Arc<[_]> = (0..comm.size()).map(|_| AtomicU32::new(context)).collect();
         let lineage = FxBuildHasher.hash_one((comm.lineage(), comm.collectives()));
         let duplicate = Comm::new(comm.group().clone(), comm.rank(), contexts.clone(), lineage);
@@ -51,11 +52,28 @@ impl Engine {
         let started = core.start_collective(comm, unsafe { allgather(contexts.as_ptr()) }, cookie);
         let request = started.inspect_err(|_| core.contexts.free(context))?;
         core.requests.keep(request, Box::new(contexts));
-        Ok((duplicate, request))
+        Ok((duplicate.divided(border), request))
     }
 
-    /// Makes a communicator for each colour, ordered by key and then by old rank.
+    /// Makes a communicator for each colour, ordered by key and then by old rank. An
+    /// intercommunicator gives one for each colour that both of its groups have.
     pub fn split(&self, comm: &Comm, colour: Option<u32>, key: i32) -> Result<Option<Comm>, Error> {
+        self.regroup(&comm.undivided(), comm.border(), colour, key)
+    }
+
+    /// Makes one group of an intercommunicator's two. The one that passes `high` comes last.
+    pub fn merge(&self, comm: &Comm, high: bool) -> Result<Comm, Error> {
+        Ok(self.regroup(&comm.undivided(), 0, Some(0), high.into())?.expect("every rank has a colour"))
+    }
+
+    /// Splits, and keeps the ranks below `border` in a group apart from the others.
+    fn regroup(
+        &self,
+        comm: &Comm,
+        border: u32,
+        colour: Option<u32>,
+        key: i32,
+    ) -> Result<Option<Comm>, Error> {
         #[derive(Clone, Copy)]
         #[repr(C)]
         struct Entry {
@@ -72,11 +90,16 @@ impl Engine {
         let mut entries = self.allgather(comm, own).inspect_err(|_| self.lock().contexts.free(context))?;
 
         entries.retain(|entry| entry.context != 0 && Some(entry.colour) == colour);
-        entries.sort_unstable_by_key(|entry| (entry.key, entry.rank));
+        entries.sort_unstable_by_key(|entry| (entry.rank >= border, entry.key, entry.rank));
         let Some(rank) = entries.iter().position(|entry| entry.rank == own.rank) else { return Ok(None) };
+        let below = entries.partition_point(|entry| entry.rank < border);
+        if border != 0 && (below == 0 || below == entries.len()) {
+            self.lock().contexts.free(context);
+            return Ok(None);
+        }
         let group = Group::new(entries.iter().map(|entry| comm.group().peer(entry.rank)).collect());
         let contexts = entries.iter().map(|entry| AtomicU32::new(entry.context)).collect();
-        Ok(Some(Comm::new(group, rank as u32, contexts, lineage)))
+        Ok(Some(Comm::new(group, rank as u32, contexts, lineage).divided(below as u32)))
     }
 
     /// Every rank's value of a type that is plain data with no padding.

@@ -10,6 +10,7 @@ use crate::PeerId;
 #[derive(Clone, Debug)]
 pub struct Group {
     peers: Arc<[PeerId]>,
+    highest: PeerId,
     /// Built by the first look-up that needs it.
     ranks: Arc<OnceLock<FxHashMap<PeerId, u32>>>,
 }
@@ -17,7 +18,7 @@ pub struct Group {
 impl Group {
     /// The group of these distinct peers.
     pub fn new(peers: Vec<PeerId>) -> Self {
-        Self { peers: peers.into(), ranks: Arc::default() }
+        Self { highest: peers.iter().copied().max().unwrap_or(0), peers: peers.into(), ranks: Arc::default() }
     }
 
     /// The number of members.
@@ -38,6 +39,11 @@ impl Group {
             return Some(peer);
         }
         self.ranks.get_or_init(|| self.peers().zip(0..).collect()).get(&peer).copied()
+    }
+
+    /// Whether all members belong to this rank's job, whose `ranks` come first in the peer table.
+    pub(crate) fn is_within_job(&self, ranks: u32) -> bool {
+        self.highest < ranks
     }
 
     /// The members in rank order.

@@ -3,6 +3,7 @@
 //! An [`Engine`] is one rank. Its state is a [`Core`] behind a biased lock. Nothing on `Core` blocks;
 //! `Engine` adds waiting, the blocking calls and the helper thread.
 
+mod bridge;
 mod buffer;
 mod collective;
 mod comm;
@@ -18,8 +19,9 @@ mod request;
 mod state;
 mod window;
 
+pub use bridge::Swap;
 pub use buffer::Buffer;
-pub use collective::{Blocks, Collective, Reduction, UserOp};
+pub use collective::{Blocks, Collective, Neighbours, Reduction, UserOp};
 pub use comm::Comm;
 pub use device::{gpu_support, use_gpus};
 pub use engine::{Engine, Guard, Options};

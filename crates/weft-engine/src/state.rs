@@ -28,6 +28,8 @@ const SERVICE_INTERVAL: Duration = Duration::from_micros(20);
 pub struct Core {
     pub(crate) link: AnyLink,
     pub(crate) peers: Peers,
+    /// The peers from this id on belong to other jobs.
+    job_size: u32,
     pub(crate) requests: Requests,
     /// Receives that name no source.
     pub(crate) any_source: Queue,
@@ -62,7 +64,7 @@ pub struct Core {
 }
 
 impl Core {
-    pub(crate) fn new(link: AnyLink, me: PeerId, crowded: bool, helper: Helper) -> Self {
+    pub(crate) fn new(link: AnyLink, me: PeerId, job_size: u32, crowded: bool, helper: Helper) -> Self {
         Self {
             link,
             peers: Peers::default(),
@@ -79,7 +81,8 @@ impl Core {
             access_frame: Vec::new(),
             access_reply: Vec::new(),
             contexts: Contexts::default(),
-            executor: Executor::new(crowded),
+            executor: Executor::new(crowded, job_size),
+            job_size,
             devices: Devices::new(me),
             helper,
             sleepers: Vec::new(),
@@ -158,12 +161,16 @@ impl Core {
         due && self.service()
     }
 
-    /// Fails everything that waits for `peer`, which includes receives from any source.
+    /// Fails everything that waits for `peer`, which includes receives from any source if it is of
+    /// this job. Another job may end whenever it likes.
     fn lose(&mut self, peer: PeerId, error: Error) {
         self.peers[peer].lose(error.clone());
         self.lose_on_devices(peer);
-        self.any_source = Queue::default();
-        let involved = |route: PeerId| route == peer || route == ANY_PEER;
+        let is_ours = peer < self.job_size;
+        if is_ours {
+            self.any_source = Queue::default();
+        }
+        let involved = |route: PeerId| route == peer || is_ours && route == ANY_PEER;
         let waiting = self.requests.pending().filter(|(_, request)| request.phase != Phase::Running);
         let doomed: Vec<_> =
             waiting.filter(|(_, request)| involved(request.route.peer)).map(|(id, _)| id).collect();

@@ -64,6 +64,14 @@ impl Link for AnyLink {
         forward!(self.add_peer(address))
     }
 
+    fn card(&self, peer: PeerId) -> Vec<u8> {
+        forward!(self.card(peer))
+    }
+
+    fn meet(&mut self, card: &[u8]) -> io::Result<PeerId> {
+        forward!(self.meet(card))
+    }
+
     fn frame_size(&mut self, peer: PeerId, bytes: usize) -> usize {
         forward!(self.frame_size(peer, bytes))
     }

@@ -5,9 +5,9 @@ use std::io;
 
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::PeerId;
+use crate::{Link, PeerId};
 
-/// Known to a job's ranks and to nobody else.
+/// Known to a job's ranks, and to those of the jobs that they connect with.
 pub type Secret = [u8; 32];
 
 pub(crate) const NAME: usize = 16;
@@ -22,13 +22,15 @@ pub(crate) struct Roster {
     pub own: Name,
     names: Vec<Name>,
     peers: HashMap<Name, PeerId>,
+    /// The secrets of the peers in other jobs.
+    foreign: HashMap<PeerId, Secret>,
 }
 
 impl Roster {
     pub fn new(secret: Secret) -> io::Result<Self> {
         let mut own = [0; NAME];
         getrandom(&mut own, GetRandomFlags::empty())?;
-        Ok(Self { secret, own, names: Vec::new(), peers: HashMap::new() })
+        Ok(Self { secret, own, names: Vec::new(), peers: HashMap::new(), foreign: HashMap::new() })
     }
 
     pub fn add(&mut self, name: Name) -> PeerId {
@@ -46,21 +48,40 @@ impl Roster {
         &self.names[peer as usize]
     }
 
+    fn secret(&self, peer: PeerId) -> &Secret {
+        self.foreign.get(&peer).unwrap_or(&self.secret)
+    }
+
+    /// A peer's secret and address, which is its name and then `rest`.
+    pub fn card(&self, peer: PeerId, rest: &[u8]) -> Vec<u8> {
+        [&self.secret(peer)[..], self.name(peer), rest].concat()
+    }
+
+    /// Finds the peer with `card` in the roster of `link`, or adds it to the link.
+    pub fn meet<L: Link>(link: &mut L, roster: fn(&mut L) -> &mut Self, card: &[u8]) -> io::Result<PeerId> {
+        let (secret, address) = card.split_first_chunk().ok_or_else(foreign_address)?;
+        if let Some(&peer) = address.first_chunk::<NAME>().and_then(|name| roster(link).peers.get(name)) {
+            return Ok(peer);
+        }
+        link.add_peer(address).inspect(|&peer| _ = roster(link).foreign.insert(peer, *secret))
+    }
+
+    /// It proves the secret of the job that it is sent to.
     pub fn greeting(&self, peer: PeerId) -> Vec<u8> {
-        [&self.own[..], self.proof(&self.own, self.name(peer)).as_bytes()].concat()
+        [&self.own[..], proof(self.secret(peer), &self.own, self.name(peer)).as_bytes()].concat()
     }
 
     /// The peer that sent `greeting`, if it is one of ours.
     pub fn recognise(&self, greeting: &[u8]) -> Option<PeerId> {
-        let (name, proof) = greeting.split_first_chunk()?;
+        let (name, shown) = greeting.split_first_chunk()?;
         // A `Hash` compares in constant time.
-        (self.proof(name, &self.own) == *proof).then(|| self.peers.get(name).copied())?
+        (proof(&self.secret, name, &self.own) == *shown).then(|| self.peers.get(name).copied())?
     }
+}
 
-    /// Covers both names, so that whoever is shown a proof cannot use it towards another rank.
-    fn proof(&self, from: &Name, to: &Name) -> blake3::Hash {
-        blake3::keyed_hash(&self.secret, [*from, *to].as_flattened())
-    }
+/// Covers both names, so that whoever is shown a proof cannot use it towards another rank.
+fn proof(secret: &Secret, from: &Name, to: &Name) -> blake3::Hash {
+    blake3::keyed_hash(secret, [*from, *to].as_flattened())
 }
 
 pub(crate) fn foreign_address() -> io::Error {

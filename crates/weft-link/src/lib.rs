@@ -63,6 +63,12 @@ pub trait Link {
     /// Adds a peer, which may be this rank itself. Both sides add each other before either sends.
     fn add_peer(&mut self, address: &[u8]) -> io::Result<PeerId>;
 
+    /// All that a rank of any job needs to reach `peer`, in under 256 bytes. It includes a secret.
+    fn card(&self, peer: PeerId) -> Vec<u8>;
+
+    /// The peer with this card. A new one is added, as by [`add_peer`](Self::add_peer).
+    fn meet(&mut self, card: &[u8]) -> io::Result<PeerId>;
+
     /// The payload size in which to cut a message of `bytes`: a multiple of 64, at least [`FRAME`].
     fn frame_size(&mut self, peer: PeerId, bytes: usize) -> usize;
 

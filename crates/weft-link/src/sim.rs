@@ -109,6 +109,15 @@ impl Link for SimLink {
         Ok(peer)
     }
 
+    fn card(&self, peer: PeerId) -> Vec<u8> {
+        self.nodes[peer as usize].to_le_bytes().to_vec()
+    }
+
+    fn meet(&mut self, card: &[u8]) -> io::Result<PeerId> {
+        let known = card.try_into().ok().and_then(|node| self.peers.get(&u32::from_le_bytes(node)).copied());
+        known.map_or_else(|| self.add_peer(card), Ok)
+    }
+
     fn frame_size(&mut self, _peer: PeerId, _bytes: usize) -> usize {
         FRAME + 64 * self.network.state().random.usize(..64)
     }

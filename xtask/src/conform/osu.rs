@@ -23,6 +23,9 @@ const POINT_TO_POINT: [(&str, u32); 10] = [
 const COLLECTIVES: &str = "allgather allgatherv allreduce alltoall alltoallv alltoallw barrier bcast gather \
                            gatherv reduce reduce_scatter reduce_scatter_block scatter scatterv";
 
+/// Their default grid needs four ranks. Each also has a nonblocking form.
+const NEIGHBOURHOOD: [&str; 5] = ["allgather", "allgatherv", "alltoall", "alltoallv", "alltoallw"];
+
 const SMALLEST: u32 = 4;
 
 struct Run {
@@ -64,6 +67,14 @@ pub fn suite(weft: &Library, tally: &mut Tally) -> Result<()> {
         check("collective", &name, Run { link: "shm", ranks: 2, largest: 1 << 22 });
         check("collective", &name, Run { link: "shm", ranks: 5, largest: 1 << 18 });
         check("collective", &name, Run { link: "tcp", ranks: 3, largest: 1 << 18 });
+    }
+    for name in NEIGHBOURHOOD {
+        check("collective", &format!("osu_neighbor_{name}"), Run { link: "shm", ranks: 4, largest: 1 << 18 });
+        check(
+            "collective",
+            &format!("osu_ineighbor_{name}"),
+            Run { link: "tcp", ranks: 4, largest: 1 << 16 },
+        );
     }
     Ok(())
 }

@@ -69,7 +69,7 @@ pub struct Call<'a> {
 impl<'a> Call<'a> {
     #[inline(always)]
     pub fn new(collective: &'a Collective<'a>, comm: &Comm) -> Self {
-        let (one, blocks) = (Side::one, |blocks| Side::blocks(blocks, comm.size()));
+        let (one, blocks) = (Side::one, |blocks| Side::blocks(blocks, comm.remote().size()));
         let is_root = |root: &u32| comm.rank() == *root;
         let (number, root, op, send, receive) = match collective {
             Collective::Barrier => (0, 0, None, Side::Absent, Side::Absent),
@@ -99,6 +99,14 @@ impl<'a> Call<'a> {
             Collective::Scan { send, receive, op, inclusive } => {
                 (8 + u64::from(*inclusive), 0, Some(op), one(send.as_ref()), one(Some(receive)))
             }
+            Collective::NeighbourAllgather { send, receive, neighbours } => {
+                (10, 0, None, one(Some(send)), Side::blocks(Some(receive), neighbours.sources.len() as u32))
+            }
+            Collective::NeighbourAlltoall { send, receive, neighbours } => {
+                let send = Side::blocks(Some(send), neighbours.destinations.len() as u32);
+                (11, 0, None, send, Side::blocks(Some(receive), neighbours.sources.len() as u32))
+            }
+            Collective::Idle => (12, 0, None, Side::Absent, Side::Absent),
             Collective::ReduceScatter { send, receive, .. } => {
                 return Self { collective, send: one(Some(send)), receive: one(Some(receive)), code: None };
             }
@@ -135,6 +143,20 @@ impl<'a> Call<'a> {
 struct Operand {
     place: Place,
     staged: Place,
+}
+
+/// The first block, if the rest follow it.
+fn first(places: Option<Places>) -> Option<Place> {
+    places.filter(|places| matches!(places, Places::Even(_))).map(|places| places.of(0))
+}
+
+/// Where each of the blocks with these counts starts in `whole`, and where the last ends.
+fn starts(counts: &[usize], whole: Buffer) -> Vec<usize> {
+    let mut starts = vec![0];
+    for count in counts {
+        starts.push(starts[starts.len() - 1] + count * whole.layout.size());
+    }
+    starts
 }
 
 impl Run {
@@ -195,13 +217,11 @@ impl Run {
 
     pub(super) fn bind(&mut self, call: &Call) -> Result<(), Error> {
         let (sent, received) = (self.places(call.send), self.places(call.receive));
-        let first = |places: Option<Places>| {
-            places.filter(|places| matches!(places, Places::Even(_))).map(|places| places.of(0))
-        };
         let (own @ (send, receive), typical) =
             ((first(sent), first(received)), call.send.whole().or(call.receive.whole()));
         let plan = &mut self.plan;
         match (*call.collective, sent, received) {
+            (Collective::Idle, ..) => {}
             (Collective::Barrier, ..) => plan.barrier(),
             (Collective::Broadcast { root, .. }, ..) => plan.broadcast(receive.unwrap_or_default(), root),
             (Collective::Gather { .. }, _, Some(blocks)) => plan.gather(send, blocks),
@@ -211,8 +231,11 @@ impl Run {
             (Collective::Allgather { .. }, _, Some(blocks)) => plan.allgather(send, blocks),
             (Collective::Alltoall { .. }, Some(data), Some(into)) => plan.alltoall(data, into),
             (Collective::Alltoall { .. }, None, Some(blocks)) => plan.alltoall_in_place(blocks),
-            (Collective::Allgather { .. } | Collective::Alltoall { .. }, _, None) => {
-                unreachable!("these always receive")
+            (Collective::NeighbourAllgather { neighbours, .. }, Some(data), Some(into)) => {
+                plan.with_neighbours(neighbours, |_| data.of(0), into);
+            }
+            (Collective::NeighbourAlltoall { neighbours, .. }, Some(data), Some(into)) => {
+                plan.with_neighbours(neighbours, |block| data.of(block), into);
             }
             (Collective::Reduce { op, root, .. }, ..) => {
                 self.reduction((op, typical), own, |run, input, output| {
@@ -225,12 +248,8 @@ impl Run {
                 })?
             }
             (Collective::ReduceScatter { send, counts, op, .. }, ..) => {
-                let mut starts = vec![0];
-                for count in counts {
-                    starts.push(starts[starts.len() - 1] + count * send.layout.size());
-                }
                 self.reduction((op, typical), own, |run, input, output| {
-                    run.plan.reduce_scatter(input, output.unwrap_or_default(), &starts);
+                    run.plan.reduce_scatter(input, output.unwrap_or_default(), &starts(counts, send));
                 })?;
             }
             (Collective::Scan { op, inclusive, .. }, ..) => {
@@ -238,6 +257,50 @@ impl Run {
                     run.plan.scan(input, output.unwrap_or_default(), inclusive);
                 })?
             }
+            _ => unreachable!("the other collectives always have these buffers"),
+        }
+        Ok(())
+    }
+
+    /// As `bind`, on an intercommunicator whose other group has `remote` ranks.
+    pub(super) fn bind_between(&mut self, call: &Call, remote: u32) -> Result<(), Error> {
+        let (sent, received) = (self.places(call.send), self.places(call.receive));
+        let (own @ (send, receive), typical) = ((first(sent), first(received)), call.send.whole());
+        let (plan, data, into) = (&mut self.plan, send.unwrap_or_default(), receive.unwrap_or_default());
+        let other = plan.counterpart();
+        match (*call.collective, sent, received) {
+            (Collective::Idle, ..) => {}
+            (Collective::Barrier, ..) => plan.barrier_between(),
+            (Collective::Broadcast { root, .. }, ..) => plan.broadcast_between(into, root),
+            (Collective::Gather { .. }, _, Some(blocks)) => {
+                (0..remote).for_each(|rank| plan.receive(other + rank, blocks.of(rank)));
+            }
+            (Collective::Gather { root, .. }, ..) => plan.send(root, data),
+            (Collective::Scatter { .. }, Some(blocks), _) => {
+                (0..remote).for_each(|rank| plan.send(other + rank, blocks.of(rank)));
+            }
+            (Collective::Scatter { root, .. }, ..) => plan.receive(root, into),
+            (Collective::Allgather { .. }, Some(_), Some(blocks)) => {
+                plan.alltoall_between(remote, |_| data, blocks)
+            }
+            (Collective::Alltoall { .. }, Some(data), Some(blocks)) => {
+                plan.alltoall_between(remote, |rank| data.of(rank), blocks);
+            }
+            (Collective::Reduce { .. }, _, Some(_)) => plan.receive(other, into),
+            (Collective::Reduce { op, root, .. }, Some(_), _) => {
+                self.reduction((op, typical), own, |run, input, _| run.plan.reduce_between(input, root))?;
+            }
+            (Collective::Allreduce { op, .. }, Some(_), _) => {
+                self.reduction((op, typical), own, |run, input, output| {
+                    run.plan.allreduce_between(input, output.unwrap_or_default());
+                })?;
+            }
+            (Collective::ReduceScatter { send, counts, op, .. }, ..) => {
+                self.reduction((op, typical), own, |run, input, output| {
+                    run.plan.reduce_scatter_between(input, output.unwrap_or_default(), &starts(counts, send));
+                })?;
+            }
+            _ => return Err(Error::System("an intercommunicator has no such collective".into())),
         }
         Ok(())
     }

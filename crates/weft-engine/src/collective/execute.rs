@@ -20,12 +20,13 @@ pub struct Executor {
     calls: Vec<(RequestId, UserCall)>,
     spares: Spares,
     crowded: bool,
+    job_size: u32,
 }
 
 impl Executor {
-    /// `crowded` chooses algorithms, so it must be the same on all ranks.
-    pub fn new(crowded: bool) -> Self {
-        Self { crowded, ..Self::default() }
+    /// `crowded` chooses algorithms, so it must be the same on all ranks of the job.
+    pub fn new(crowded: bool, job_size: u32) -> Self {
+        Self { crowded, job_size, ..Self::default() }
     }
 
     #[inline(always)]
@@ -47,8 +48,12 @@ impl Executor {
     #[inline(never)]
     fn plan(&mut self, comm: &Comm, collective: &Collective) -> Result<Box<Run>, Error> {
         let (mut run, call) = (self.spares.take_blank(comm.rank(), comm.size()), Call::new(collective, comm));
-        run.plan.crowded = self.crowded;
-        run.bind(&call)?;
+        run.plan.crowded = self.crowded && comm.group().is_within_job(self.job_size);
+        if comm.is_inter() {
+            run.bind_between(&call, comm.remote().size())?
+        } else {
+            run.bind(&call)?
+        }
         run.find_routes(comm);
         (run.shape, run.tag) = (call.shape(comm), comm.next_collective_tag());
         Ok(run)
@@ -113,6 +118,7 @@ impl Core {
         let mut run = self.executor.plan(comm, call)?;
         if let Collective::Allreduce { send, receive, op } = *call
             && receive.is_on_gpu
+            && !comm.is_inter()
             && let Some(part) = self.gpu_allreduce(comm, send, receive, op)
         {
             let id = self.open_collective(cookie)?;

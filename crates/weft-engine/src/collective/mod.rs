@@ -1,6 +1,7 @@
 //! Collectives. A call is bound to memory and turned into a plan, which is data; the executor then
 //! resumes that plan for blocking and nonblocking calls alike.
 
+mod between;
 mod bind;
 mod combine;
 mod execute;
@@ -28,6 +29,19 @@ pub enum Blocks<'a> {
     Each(&'a [Buffer<'a>]),
 }
 
+/// A rank's edges in a topology, in the order of its blocks. `None` is a block with no neighbour.
+/// One communicator always has the same.
+#[derive(Clone, Debug, Default)]
+pub struct Neighbours {
+    /// Whom it receives from.
+    pub sources: Vec<Option<u32>>,
+    /// Whom it sends to.
+    pub destinations: Vec<Option<u32>>,
+    /// The blocks are pairs of opposite directions: what leaves by one arrives by the other. Otherwise
+    /// the edges between two ranks match in their order.
+    pub opposed: bool,
+}
+
 /// A program's own reduction: `(input, in_out, items)` sets `in_out` to `input op in_out`.
 pub type UserOp = Arc<dyn Fn(*const u8, *mut u8, usize) + Send + Sync>;
 
@@ -42,9 +56,13 @@ pub enum Reduction {
 
 /// A collective call on one rank. `None` stands for data that is already in place in the other buffer,
 /// or for an argument that does not count on this rank.
+///
+/// On an intercommunicator there is a block for each remote rank, and no scan. The root names itself,
+/// the rest of its group are `Idle`, and the other group adds its own size to the root's rank.
 #[derive(Clone, Copy)]
 #[expect(missing_docs, reason = "the operations and their arguments are MPI's")]
 pub enum Collective<'a> {
+    Idle,
     Barrier,
     Broadcast {
         data: Buffer<'a>,
@@ -91,5 +109,15 @@ pub enum Collective<'a> {
         receive: Buffer<'a>,
         op: &'a Reduction,
         inclusive: bool,
+    },
+    NeighbourAllgather {
+        send: Buffer<'a>,
+        receive: Blocks<'a>,
+        neighbours: &'a Neighbours,
+    },
+    NeighbourAlltoall {
+        send: Blocks<'a>,
+        receive: Blocks<'a>,
+        neighbours: &'a Neighbours,
     },
 }

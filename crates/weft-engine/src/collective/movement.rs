@@ -1,5 +1,6 @@
 //! The algorithms that only move data.
 
+use super::Neighbours;
 use super::plan::{Place, Places, Plan, distances};
 
 /// From this length a broadcast is scattered and gathered again, so that the root sends it only once.
@@ -127,7 +128,7 @@ impl Plan {
     }
 
     /// Empty blocks are not sent, so a sparse exchange opens few connections.
-    fn exchange(&mut self, to: u32, data: Place, from: u32, into: Place) {
+    pub(super) fn exchange(&mut self, to: u32, data: Place, from: u32, into: Place) {
         if data.len > 0 {
             self.send(to, data);
         }
@@ -142,6 +143,20 @@ impl Plan {
             plan.exchange(to, data.of(to), from, into.of(from));
         };
         self.with_each_other(exchange, |plan| plan.copy(data.of(plan.rank), into.of(plan.rank)));
+    }
+
+    /// Sends `data(i)` along each outgoing edge, and receives a block along each incoming one.
+    pub fn with_neighbours(&mut self, neighbours: &Neighbours, data: impl Fn(u32) -> Place, into: Places) {
+        for (block, to) in (0..).zip(&neighbours.destinations) {
+            if let Some(to) = to.filter(|_| data(block).len > 0) {
+                self.send(to, data(block));
+            }
+        }
+        for block in (0..neighbours.sources.len() as u32).map(|edge| edge ^ u32::from(neighbours.opposed)) {
+            if let Some(from) = neighbours.sources[block as usize].filter(|_| into.of(block).len > 0) {
+                self.receive(from, into.of(block));
+            }
+        }
     }
 
     /// In each round the ranks pair off and swap blocks, so one block of scratch is enough.

@@ -49,9 +49,12 @@ impl Run {
     pub(super) fn find_routes(&mut self, comm: &Comm) {
         self.context = comm.context;
         self.routes.extend(self.plan.steps.iter().map(|step| match *step {
-            Step::Send { to, .. } => Route { context: comm.route(to).context + 1, ..comm.route(to) },
+            Step::Send { to, .. } => {
+                let route = comm.plan_route(to);
+                Route { context: route.context + 1, ..route }
+            }
             Step::Receive { from, .. } | Step::Fold { from, .. } => {
-                Route { peer: comm.group().peer(from), context: comm.context + 1 }
+                Route { peer: comm.plan_route(from).peer, context: comm.context + 1 }
             }
             _ => Route::default(),
         }));

@@ -69,6 +69,7 @@ impl Engine {
             core: BiasedLock::new(Core::new(
                 link,
                 me,
+                addresses.len() as u32,
                 options.crowded,
                 Helper::new(engine.clone(), options.helper),
             )),

@@ -76,7 +76,7 @@ impl Request {
 
 #[inline(always)]
 pub(super) fn source(comm: &Comm, from: Option<u32>) -> Route {
-    Route { peer: from.map_or(ANY_PEER, |rank| comm.group().peer(rank)), context: comm.context }
+    Route { peer: from.map_or(ANY_PEER, |rank| comm.remote().peer(rank)), context: comm.context }
 }
 
 impl Core {

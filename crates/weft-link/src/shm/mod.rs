@@ -186,6 +186,19 @@ impl ShmLink {
         }
     }
 
+    /// Frees the rings and sockets of lost peers, so that a rank can outlive any number of other jobs.
+    fn release_lost(&mut self) {
+        for peer in self.senders.iter().chain(&self.receivers).copied().collect::<Vec<_>>() {
+            if self.peers[peer as usize].lost && self.receive_from(peer).is_none() {
+                let old =
+                    std::mem::replace(&mut self.peers[peer as usize], Peer { lost: true, ..Peer::default() });
+                self.cell_peers -= usize::from(old.cells.is_open());
+                self.senders.retain(|&other| other != peer);
+                self.receivers.retain(|&other| other != peer);
+            }
+        }
+    }
+
     fn check_socket(&mut self, token: u64) -> io::Result<()> {
         let index = token as u32;
         let socket = match token - u64::from(index) {
@@ -221,6 +234,15 @@ impl Link for ShmLink {
         let name = address.try_into().map_err(|_| foreign_address())?;
         self.peers.push(Peer::default());
         Ok(self.roster.add(name))
+    }
+
+    fn card(&self, peer: PeerId) -> Vec<u8> {
+        self.roster.card(peer, &[])
+    }
+
+    fn meet(&mut self, card: &[u8]) -> io::Result<PeerId> {
+        self.release_lost();
+        Roster::meet(self, |link| &mut link.roster, card)
     }
 
     fn frame_size(&mut self, peer: PeerId, bytes: usize) -> usize {

@@ -188,6 +188,14 @@ impl Link for TcpLink {
         Ok(self.roster.add(*name))
     }
 
+    fn card(&self, peer: PeerId) -> Vec<u8> {
+        self.roster.card(peer, &self.peers[peer as usize].port.to_le_bytes())
+    }
+
+    fn meet(&mut self, card: &[u8]) -> io::Result<PeerId> {
+        Roster::meet(self, |link| &mut link.roster, card)
+    }
+
     fn frame_size(&mut self, _peer: PeerId, _bytes: usize) -> usize {
         wire::LONGEST
     }

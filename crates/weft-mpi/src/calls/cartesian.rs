@@ -41,7 +41,7 @@ pub fn cart_create(
     out: Slot<Comm>,
 ) -> Result {
     out.set(Comm::null());
-    let comm = comm.get()?;
+    let comm = comm.intra()?;
     let (grid, inside) = describe(comm, ndims, dims, periods)?;
     attach(comm, inside.then_some(0), Topology::Cartesian(grid), out)
 }
@@ -53,7 +53,7 @@ pub fn cart_map(
     periods: Array<bool>,
     rank: Out<Int>,
 ) -> Result {
-    let comm = comm.get()?;
+    let comm = comm.intra()?;
     rank.give(describe(comm, ndims, dims, periods)?.1.then_some(comm.rank()))
 }
 
@@ -106,12 +106,9 @@ pub fn cart_shift(
     dest: Out<Int>,
 ) -> Result {
     let (comm, grid) = grid(comm)?;
-    let (along, own) = (direction.below(grid.0.len() as u32, Class::Dims)?, grid.coordinates(comm.rank()));
-    let neighbour = |distance: isize| {
-        let moved =
-            own.iter().zip(0..).map(|(&at, axis)| at as isize + if axis == along { distance } else { 0 });
-        grid.rank(moved).map_or(direction.abi().proc_null(), |rank| rank as i32)
-    };
+    let axis = direction.below(grid.0.len() as u32, Class::Dims)? as usize;
+    let neighbour =
+        |step| grid.shifted(comm.rank(), axis, step).map_or(direction.abi().proc_null(), |rank| rank as i32);
     source.set(neighbour(-distance.value));
     dest.give(neighbour(distance.value))
 }

@@ -1,6 +1,6 @@
 //! The collectives that only move data. Each function serves the plain, `v` and `w` variants.
 
-use weft_engine::{Blocks, Buffer, Collective};
+use weft_engine::{Blocks, Buffer, Collective, Neighbours};
 
 use super::form::{Form, Launch};
 use super::prelude::*;
@@ -14,7 +14,12 @@ pub trait Blocked: Copy {
         None
     }
 
-    fn check(self, launch: &mut Launch) -> Result<Checked>;
+    fn several(self, launch: &mut Launch, count: u32) -> Result<Checked>;
+
+    #[inline(always)]
+    fn check(self, launch: &mut Launch) -> Result<Checked> {
+        self.several(launch, launch.comm.remote().size())
+    }
 }
 
 pub enum Checked {
@@ -42,8 +47,8 @@ impl Blocked for Data {
     }
 
     #[inline(always)]
-    fn check(self, launch: &mut Launch) -> Result<Checked> {
-        self.block(launch.comm.size()).map(|first| Checked::Even(launch.keep(first)))
+    fn several(self, launch: &mut Launch, count: u32) -> Result<Checked> {
+        self.block(count).map(|first| Checked::Even(launch.keep(first)))
     }
 }
 
@@ -52,8 +57,8 @@ impl Blocked for Varying {
         self.address
     }
 
-    fn check(self, launch: &mut Launch) -> Result<Checked> {
-        self.blocks(launch.comm.size(), |block| launch.keep(block)).map(Checked::Each)
+    fn several(self, launch: &mut Launch, count: u32) -> Result<Checked> {
+        self.blocks(count, |block| launch.keep(block)).map(Checked::Each)
     }
 }
 
@@ -77,12 +82,20 @@ fn check_apart(one: Option<Data>, other: Option<Data>) -> Result {
 #[inline(always)]
 fn own(launch: &mut Launch, data: Data, all: Option<impl Blocked>) -> Result<Option<Buffer<'static>>> {
     match all {
-        Some(_) if data.address.is_in_place() => return Ok(None),
+        Some(_) if launch.is_in_place(data.address)? => return Ok(None),
         // On the first rank that is just its own block, which older programs pass.
-        Some(all) if launch.comm.rank() != 0 => check_apart(Some(data), all.first())?,
+        Some(all) if launch.comm.rank() != 0 || launch.comm.is_inter() => {
+            check_apart(Some(data), all.first())?
+        }
         _ => {}
     }
     launch.buffer(data).map(Some)
+}
+
+/// As `own`, where only the root has `all` the blocks. An intercommunicator's root has none of its own.
+#[inline(always)]
+fn own_if_any(launch: &mut Launch, data: Data, all: Option<impl Blocked>) -> Result<Option<Buffer<'static>>> {
+    if all.is_some() && launch.comm.is_inter() { Ok(None) } else { own(launch, data, all) }
 }
 
 pub fn barrier(comm: Handle<Comm>, form: Form) -> Result {
@@ -91,15 +104,16 @@ pub fn barrier(comm: Handle<Comm>, form: Form) -> Result {
 
 pub fn bcast(data: Data, root: Int, comm: Handle<Comm>, form: Form) -> Result {
     let mut launch = form.on(comm)?;
-    let ((root, _), data) = (launch.root(root)?, launch.buffer(data)?);
+    let Some((root, _)) = launch.root(root)? else { return launch.idle() };
+    let data = launch.buffer(data)?;
     launch.run((), move |()| Collective::Broadcast { data, root })
 }
 
 pub fn gather(send: Data, receive: impl Blocked, root: Int, comm: Handle<Comm>, form: Form) -> Result {
     let mut launch = form.on(comm)?;
-    let (root, is_root) = launch.root(root)?;
+    let Some((root, is_root)) = launch.root(root)? else { return launch.idle() };
     let (send, receive) = (
-        own(&mut launch, send, is_root.then_some(receive))?,
+        own_if_any(&mut launch, send, is_root.then_some(receive))?,
         is_root.then(|| receive.check(&mut launch)).transpose()?,
     );
     launch.run(receive, move |receive| Collective::Gather {
@@ -111,10 +125,10 @@ pub fn gather(send: Data, receive: impl Blocked, root: Int, comm: Handle<Comm>, 
 
 pub fn scatter(send: impl Blocked, receive: Data, root: Int, comm: Handle<Comm>, form: Form) -> Result {
     let mut launch = form.on(comm)?;
-    let (root, is_root) = launch.root(root)?;
+    let Some((root, is_root)) = launch.root(root)? else { return launch.idle() };
     let (send, receive) = (
         is_root.then(|| send.check(&mut launch)).transpose()?,
-        own(&mut launch, receive, is_root.then_some(send))?,
+        own_if_any(&mut launch, receive, is_root.then_some(send))?,
     );
     launch.run(send, move |send| Collective::Scatter {
         send: send.as_ref().map(Checked::blocks),
@@ -132,10 +146,49 @@ pub fn allgather(send: Data, receive: impl Blocked, comm: Handle<Comm>, form: Fo
 pub fn alltoall<B: Blocked>(send: B, receive: B, comm: Handle<Comm>, form: Form) -> Result {
     let mut launch = form.on(comm)?;
     check_apart(send.first(), receive.first())?;
-    let send = (!send.address().is_in_place()).then(|| send.check(&mut launch)).transpose()?;
+    let send = (!launch.is_in_place(send.address())?).then(|| send.check(&mut launch)).transpose()?;
     let receive = receive.check(&mut launch)?;
     launch.run((send, receive), |(send, receive)| Collective::Alltoall {
         send: send.as_ref().map(Checked::blocks),
         receive: receive.blocks(),
     })
+}
+
+#[inline(always)]
+fn neighbours(comm: Handle<Comm>) -> Result<&'static Neighbours> {
+    comm.get()?.neighbours().ok_or_else(|| comm.parameter.is(Class::Topology, "without a topology"))
+}
+
+pub fn neighbor_allgather(send: Data, receive: impl Blocked, comm: Handle<Comm>, form: Form) -> Result {
+    let (mut launch, neighbours) = (form.on(comm)?, neighbours(comm)?);
+    // A rank with no outgoing edge need not have a buffer.
+    let send =
+        if neighbours.destinations.is_empty() { Packed::EMPTY.buffer() } else { launch.buffer(send)? };
+    let receive = along(&mut launch, receive, &neighbours.sources)?;
+    launch.run(receive, move |receive| Collective::NeighbourAllgather {
+        send,
+        receive: receive.blocks(),
+        neighbours,
+    })
+}
+
+pub fn neighbor_alltoall<B: Blocked>(send: B, receive: B, comm: Handle<Comm>, form: Form) -> Result {
+    let (mut launch, neighbours) = (form.on(comm)?, neighbours(comm)?);
+    let send = along(&mut launch, send, &neighbours.destinations)?;
+    let receive = along(&mut launch, receive, &neighbours.sources)?;
+    launch.run((send, receive), move |(send, receive)| Collective::NeighbourAlltoall {
+        send: send.blocks(),
+        receive: receive.blocks(),
+        neighbours,
+    })
+}
+
+/// A block for each edge.
+#[inline(always)]
+fn along(launch: &mut Launch, blocks: impl Blocked, edges: &[Option<u32>]) -> Result<Checked> {
+    if edges.is_empty() {
+        Ok(Checked::Even(Packed::EMPTY.buffer()))
+    } else {
+        blocks.several(launch, edges.len() as u32)
+    }
 }

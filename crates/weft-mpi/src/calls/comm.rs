@@ -1,4 +1,4 @@
-//! Communicators (section 7.4). All are intracommunicators.
+//! Communicators (section 7.4).
 
 use weft_engine::{Collective, RequestId};
 
@@ -20,8 +20,7 @@ pub fn comm_group(comm: Handle<Comm>, group: Slot<Group>) -> Result {
 }
 
 pub fn comm_test_inter(comm: Handle<Comm>, flag: Out<bool>) -> Result {
-    comm.get()?;
-    flag.give(false)
+    flag.give(comm.get()?.is_inter())
 }
 
 pub fn comm_get_parent(parent: Slot<Comm>) -> Result {
@@ -30,10 +29,12 @@ pub fn comm_get_parent(parent: Slot<Comm>) -> Result {
 
 pub fn comm_compare(one: Handle<Comm>, other: Handle<Comm>, result: Out<Comparison>) -> Result {
     let (one, other) = (one.get()?, other.get()?);
-    result.give(match Group::compare(one.group(), other.group()) {
-        Comparison::Ident if one.id() != other.id() => Comparison::Congruent,
-        comparison => comparison,
-    })
+    result.give(
+        match Group::compare(one.group(), other.group()).max(Group::compare(one.remote(), other.remote())) {
+            Comparison::Ident if one.id() != other.id() => Comparison::Congruent,
+            comparison => comparison,
+        },
+    )
 }
 
 pub fn comm_set_name(comm: Handle<Comm>, name: Text) -> Result {
@@ -120,7 +121,13 @@ pub fn comm_split_type(
     let names = |key: &str, value: &[u8]| {
         info.and_then(|info| info.get(key)).is_some_and(|set| set.eq_ignore_ascii_case(value))
     };
-    let node = || comm.group().peers().find(|&peer| comm.engine.shares_memory(peer));
+    let node = || {
+        comm.everyone()
+            .peers()
+            .zip(0..)
+            .find(|&(peer, _)| comm.engine.shares_memory(peer))
+            .map(|(_, rank)| rank)
+    };
     let colour = match (!kind.is_undefined()).then(|| kind.member()).transpose()? {
         Some(SplitType::Shared) => node(),
         Some(SplitType::HwGuided | SplitType::ResourceGuided)
@@ -129,7 +136,9 @@ pub fn comm_split_type(
             node()
         }
         Some(SplitType::ResourceGuided) if names("mpi_pset_name", b"mpi://WORLD") => Some(0),
-        Some(SplitType::ResourceGuided) if names("mpi_pset_name", b"mpi://SELF") => Some(comm.rank()),
+        Some(SplitType::ResourceGuided) if names("mpi_pset_name", b"mpi://SELF") => {
+            comm.everyone().rank_of(comm.engine.me())
+        }
         _ => None,
     };
     split(comm, colour, key.int(), out, |child| child.take_hints(info))
@@ -146,11 +155,13 @@ fn subgroup(comm: &Comm, handle: Handle<Group>) -> Result<Ref<Group>> {
 }
 
 /// Ranks may pass different groups if those are disjoint, so a group's first member tells it apart.
+/// An intercommunicator's two groups belong together.
 pub fn comm_create(comm: Handle<Comm>, group: Handle<Group>, out: Slot<Comm>) -> Result {
     let comm = comm.get()?;
     let group = subgroup(comm, group)?;
     let rank = group.rank_of(comm.engine.me());
-    split(comm, rank.map(|_| group.peer(0)), rank.unwrap_or(0) as i32, out, |_| ())
+    let colour = |_| if comm.is_inter() { Some(0) } else { comm.group().rank_of(group.peer(0)) };
+    split(comm, rank.and_then(colour), rank.unwrap_or(0) as i32, out, |_| ())
 }
 
 /// Makes a communicator among the members of `group` alone.
@@ -171,7 +182,7 @@ fn create(
 }
 
 pub fn comm_create_group(comm: Handle<Comm>, group: Handle<Group>, tag: Int, out: Slot<Comm>) -> Result {
-    let comm = comm.get()?;
+    let comm = comm.intra()?;
     // The zero keeps the name apart from every string tag.
     let name = [&[0][..], &comm.lineage().to_le_bytes(), &tag.tag()?.to_le_bytes()].concat();
     create(subgroup(comm, group)?, &name, comm.errhandler.clone(), None, out)

@@ -29,10 +29,34 @@ impl Form {
 }
 
 impl Launch {
-    /// The root's rank, and whether that is this one.
+    /// The root as the engine names it, and whether that is this rank. `None` if the rank takes no part.
     #[inline(always)]
-    pub fn root(&self, root: Int) -> Result<(u32, bool)> {
-        root.below(self.comm.size(), Class::Root).map(|root| (root, root == self.comm.rank()))
+    pub fn root(&self, root: Int) -> Result<Option<(u32, bool)>> {
+        let comm = self.comm;
+        let root = match comm.is_inter() {
+            false => root.below(comm.size(), Class::Root)?,
+            true if root.is_proc_null() => return Ok(None),
+            true if root.int() == root.abi().root() => comm.rank(),
+            true => comm.size() + root.below(comm.remote().size(), Class::Root)?,
+        };
+        Ok(Some((root, root == comm.rank())))
+    }
+
+    /// Lets a collective go by.
+    #[cold]
+    pub fn idle(self) -> Result {
+        self.run((), |()| Collective::Idle)
+    }
+
+    /// Whether `address` is `MPI_IN_PLACE`, which only an intracommunicator allows.
+    #[inline(always)]
+    pub fn is_in_place(&self, address: Address) -> Result<bool> {
+        if address.is_in_place() && self.comm.is_inter() {
+            return Err(address
+                .parameter
+                .is(Class::Buffer, "MPI_IN_PLACE, but this is an intercommunicator"));
+        }
+        Ok(address.is_in_place())
     }
 
     #[inline(always)]

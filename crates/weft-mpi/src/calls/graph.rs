@@ -41,7 +41,7 @@ pub fn graph_create(
     _reorder: bool,
     out: Slot<Comm>,
 ) -> Result {
-    let comm = comm.get()?;
+    let comm = comm.intra()?;
     let (graph, inside) = describe(comm, nodes, index, edges)?;
     attach(comm, inside.then_some(0), Topology::Graph(graph), out)
 }
@@ -53,7 +53,7 @@ pub fn graph_map(
     edges: Array<Int>,
     rank: Out<Int>,
 ) -> Result {
-    let comm = comm.get()?;
+    let comm = comm.intra()?;
     rank.give(describe(comm, nodes, index, edges)?.1.then_some(comm.rank()))
 }
 

@@ -17,6 +17,7 @@ mod form;
 pub mod graph;
 pub mod group;
 pub mod info;
+pub mod intercomm;
 pub mod interop;
 pub mod receive;
 pub mod reduction;

@@ -20,7 +20,7 @@ impl Filter {
         Ok(if source.is_proc_null() {
             None
         } else {
-            Some(Filter { from: source.rank_or_any(comm.size())?, tag })
+            Some(Filter { from: source.rank_or_any(comm.remote().size())?, tag })
         })
     }
 }

@@ -15,7 +15,8 @@ fn operands(
 ) -> Result<(Option<Buffer<'static>>, Buffer<'static>, Reduction)> {
     let region = receive.region()?;
     // Passing one buffer twice is an error in the standard, but what it means is plain.
-    let in_place = send.is_in_place() || send.value == receive.address.value;
+    let in_place =
+        launch.is_in_place(send)? || send.value == receive.address.value && !launch.comm.is_inter();
     let send =
         if in_place { None } else { Some(Region::new(send, receive.count, region.datatype)?.buffer()) };
     Ok((send, launch.keep(region), op.reduction(region.datatype)?))
@@ -30,8 +31,11 @@ pub fn reduce(
     form: Form,
 ) -> Result {
     let mut launch = form.on(comm)?;
-    let (root, is_root) = launch.root(root)?;
-    let (send, receive, op) = if is_root {
+    let Some((root, is_root)) = launch.root(root)? else { return launch.idle() };
+    let (send, receive, op) = if is_root && launch.comm.is_inter() {
+        let region = receive.region()?;
+        (None, Some(launch.keep(region)), op.reduction(region.datatype)?)
+    } else if is_root {
         operands(&mut launch, send, receive, op).map(|(send, receive, op)| (send, Some(receive), op))?
     } else {
         let region = Data { address: send, ..receive }.region()?;
@@ -55,7 +59,7 @@ fn prefix(
     form: Form,
     inclusive: bool,
 ) -> Result {
-    let mut launch = form.on(comm)?;
+    let mut launch = comm.intra().and_then(|_| form.on(comm))?;
     // The first rank of an exclusive scan receives nothing, so its receive buffer may be anything.
     if !inclusive && launch.comm.rank() == 0 && !send.is_in_place() {
         receive.address = send;
@@ -82,7 +86,7 @@ fn scatter_result(
 ) -> Result {
     let total = counts.iter().try_fold(0isize, |total, &count| total.checked_add_unsigned(count));
     let Some(total) = total else { fail!(Count, "the counts add up to more than 2^63") };
-    let address = if send.is_in_place() { receive.address } else { send };
+    let address = if launch.is_in_place(send)? { receive.address } else { send };
     let whole = Data { address, count: Int { value: total, ..receive.count }, ..receive }.region()?;
     let (send, receive, op) = (launch.keep(whole), launch.buffer(receive)?, op.reduction(whole.datatype)?);
     launch.run((counts, op), move |(counts, op)| Collective::ReduceScatter { send, receive, counts, op })

@@ -21,7 +21,7 @@ impl Send {
     pub fn check(data: Data, dest: Int, tag: Int, comm: Handle<Comm>) -> Result<Send> {
         let comm = comm.get()?;
         let (region, tag) = (data.region()?, tag.tag()?);
-        let to = if dest.is_proc_null() { None } else { Some(dest.rank(comm.size())?) };
+        let to = if dest.is_proc_null() { None } else { Some(dest.rank(comm.remote().size())?) };
         Ok(Send { comm, region, to, tag })
     }
 

@@ -37,7 +37,7 @@ fn open(
     out: Slot<Win>,
 ) -> Result<usize> {
     let (comm, hints) =
-        (comm.get()?, HINTS.iter().fold(Info::default(), |all, hint| all.with(hint.0, hint.1)));
+        (comm.intra()?, HINTS.iter().fold(Info::default(), |all, hint| all.with(hint.0, hint.1)));
     take_hints(&hints, info.optional()?);
     if flavor == Flavor::Shared && !comm.group().peers().all(|peer| comm.engine.shares_memory(peer)) {
         fail!(RmaShared, "comm has ranks that share no memory; split it with MPI_COMM_TYPE_SHARED");

@@ -1,13 +1,14 @@
 //! Sessions, groups and communicators.
 
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use weft_engine::{Engine, PeerId, RequestId};
+use weft_engine::{Engine, Neighbours, PeerId, RequestId};
 
 use super::{Attributes, HandlerSlot, Info, Topology};
-use crate::abi::{Comparison, ThreadLevel};
+use crate::abi::{Class, Comparison, ThreadLevel};
+use crate::args::Handle;
 use crate::error::Result;
 use crate::registry::Ref;
 
@@ -49,6 +50,7 @@ pub struct Comm {
     inner: weft_engine::Comm,
     pub errhandler: HandlerSlot,
     pub topology: Option<Arc<Topology>>,
+    neighbours: OnceLock<Neighbours>,
     pub name: Mutex<Vec<u8>>,
     pub hints: Info,
     pub attributes: Attributes,
@@ -56,13 +58,21 @@ pub struct Comm {
 
 impl Comm {
     pub fn new(engine: &'static Engine, inner: weft_engine::Comm, errhandler: HandlerSlot) -> Comm {
-        let (name, hints, attributes) = Default::default();
-        Comm { engine, inner, errhandler, topology: None, name, hints, attributes }
+        let (neighbours, name, hints, attributes) = Default::default();
+        Comm { engine, inner, errhandler, topology: None, neighbours, name, hints, attributes }
     }
 
     /// A communicator made from this one, whose error handler it inherits.
     pub fn child(&self, inner: weft_engine::Comm) -> Comm {
         Comm::new(self.engine, inner, self.errhandler.clone())
+    }
+
+    /// This rank's edges, if there is a topology.
+    #[inline]
+    pub fn neighbours(&self) -> Option<&Neighbours> {
+        self.topology
+            .as_ref()
+            .map(|topology| self.neighbours.get_or_init(|| topology.neighbours(self.rank())))
     }
 
     /// Waits for a request of the front's own.
@@ -77,6 +87,24 @@ impl Comm {
             if key.starts_with(b"mpi_assert_") {
                 self.hints.set(key, value);
             }
+        }
+    }
+}
+
+impl Handle<Comm> {
+    /// The communicator, which must have just one group.
+    pub fn intra(self) -> Result<Ref<Comm>> {
+        let comm = self.get()?;
+        if comm.is_inter() { Err(self.parameter.is(Class::Comm, "an intercommunicator")) } else { Ok(comm) }
+    }
+
+    /// The communicator, which must have two groups.
+    pub fn inter(self) -> Result<Ref<Comm>> {
+        let comm = self.get()?;
+        if comm.is_inter() {
+            Ok(comm)
+        } else {
+            Err(self.parameter.is(Class::Comm, "not an intercommunicator"))
         }
     }
 }

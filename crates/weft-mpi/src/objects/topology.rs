@@ -1,5 +1,7 @@
 //! Process topologies (chapter 8). Ranks are never reordered.
 
+use weft_engine::Neighbours;
+
 pub enum Topology {
     Cartesian(Cartesian),
     Graph(Graph),
@@ -9,6 +11,28 @@ pub enum Topology {
         destinations: Edges,
         weighted: bool,
     },
+}
+
+impl Topology {
+    /// A rank's edges in the order of a neighbourhood collective's blocks (section 8.6).
+    pub fn neighbours(&self, rank: u32) -> Neighbours {
+        let both_ways =
+            |ranks: Vec<_>, opposed| Neighbours { sources: ranks.clone(), destinations: ranks, opposed };
+        let ends = |edges: &Edges| edges.iter().map(|&(rank, _)| Some(rank)).collect();
+        match self {
+            Topology::Cartesian(grid) => {
+                let steps =
+                    (0..grid.0.len()).flat_map(|axis| [-1, 1].map(|step| grid.shifted(rank, axis, step)));
+                both_ways(steps.collect(), true)
+            }
+            Topology::Graph(graph) => {
+                both_ways(graph.neighbours(rank).iter().copied().map(Some).collect(), false)
+            }
+            Topology::Distributed { sources, destinations, .. } => {
+                Neighbours { sources: ends(sources), destinations: ends(destinations), opposed: false }
+            }
+        }
+    }
 }
 
 /// Each neighbour's rank, and the edge's weight.
@@ -45,6 +69,12 @@ impl Cartesian {
             let wrapped = coordinate.rem_euclid(length as isize);
             (periodic || wrapped == coordinate).then_some(rank * length + wrapped as u32)
         })
+    }
+
+    /// The rank that is `step` from `rank` along an axis.
+    pub fn shifted(&self, rank: u32, axis: usize, step: isize) -> Option<u32> {
+        let coordinates = self.coordinates(rank).into_iter().enumerate();
+        self.rank(coordinates.map(|(index, at)| at as isize + if index == axis { step } else { 0 }))
     }
 
     /// The `count` factors of `product` whose largest and smallest are closest, largest first.
