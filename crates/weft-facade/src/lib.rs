@@ -39,6 +39,11 @@ pub fn alias(file: &str, link: &Path) -> io::Result<()> {
 impl Facade<'_> {
     /// Links it against `libweft` with the C compiler `cc`.
     pub fn link(&self, libweft: &Path, cc: &str) -> io::Result<()> {
+        self.link_to(&[libweft], cc)
+    }
+
+    /// The same for a facade that needs another one too.
+    pub fn link_to(&self, libraries: &[&Path], cc: &str) -> io::Result<()> {
         fs::create_dir_all(self.folder)?;
         self.aliases.iter().try_for_each(|name| alias(self.soname, &self.folder.join(name)))?;
 
@@ -48,7 +53,7 @@ impl Facade<'_> {
         let mut compiler = Command::new(words.next().unwrap_or("cc"))
             .args(words)
             .args(["-shared", "-fPIC", "-O2", "-xc", "-", "-xnone"])
-            .arg(libweft)
+            .args(libraries)
             .arg(format!("-Wl,-soname,{},-rpath,{},-z,defs,-z,nodelete", self.soname, self.run_path))
             // An old-style run path, so that LD_LIBRARY_PATH cannot pair this facade with another
             // build's table of entry points.

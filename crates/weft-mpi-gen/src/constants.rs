@@ -70,6 +70,13 @@ pub struct Predefined {
     pub constant: Constant,
 }
 
+/// The handles' types, less `MPI_`.
+pub fn handle_kinds() -> Vec<&'static str> {
+    let mut kinds: Vec<_> = handles().iter().map(|handle| handle.kind).collect();
+    kinds.dedup();
+    kinds
+}
+
 pub fn handles() -> Vec<Predefined> {
     let mut handles = Vec::new();
     for family in families() {

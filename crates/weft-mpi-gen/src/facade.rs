@@ -1,11 +1,11 @@
-//! Each ABI's headers and facade.
+//! Each ABI's headers, modules and facades.
 
 use std::path::Path;
 use std::{fs, io};
 
 use crate::constants::handles;
 use crate::functions::functions;
-use crate::{Abi, header, join};
+use crate::{Abi, fortran, header, join};
 
 const TEMPLATE: &str = include_str!("../c/facade.c.in");
 const EXTENSIONS: &str = include_str!("../c/mpi-ext.h");
@@ -21,6 +21,9 @@ struct Facade {
     aliases: &'static [&'static str],
     /// Definitions of the symbols that are particular to the ABI.
     source: &'static str,
+    /// The Fortran facade's soname, then its aliases. It is a library of its own, so that names such as
+    /// `mpi_send` stay out of C programs.
+    fortran: &'static [&'static str],
 }
 
 const FACADES: [Facade; 3] = [
@@ -32,6 +35,7 @@ const FACADES: [Facade; 3] = [
         soname: "libmpi_abi.so.1",
         aliases: &["libmpi_abi.so", "libmpi_abi.so.0"],
         source: "",
+        fortran: &["libweft_fortran.so"],
     },
     Facade {
         abi: Abi::Mpich,
@@ -49,6 +53,13 @@ const FACADES: [Facade; 3] = [
             "libmpicxx.so.12",
         ],
         source: include_str!("../c/mpich.c"),
+        fortran: &[
+            "libmpifort.so.12",
+            "libmpifort.so",
+            "libmpifort.so.0",
+            "libmpichfort.so",
+            "libmpichfort.so.12",
+        ],
     },
     Facade {
         abi: Abi::OpenMpi,
@@ -58,6 +69,13 @@ const FACADES: [Facade; 3] = [
         soname: "libmpi.so.40",
         aliases: &["libmpi.so", "libmpi_cxx.so.40"],
         source: include_str!("../c/openmpi.c"),
+        fortran: &[
+            "libmpi_mpifh.so.40",
+            "libmpi_mpifh.so",
+            "libmpi_usempi.so.40",
+            "libmpi_usempi_ignore_tkr.so.40",
+            "libmpi_usempif08.so.40",
+        ],
     },
 ];
 
@@ -73,6 +91,8 @@ impl Facade {
         fs::create_dir_all(&include)?;
         fs::write(include.join("mpi.h"), header(self.abi))?;
         fs::write(include.join("mpi-ext.h"), EXTENSIONS)?;
+        fs::write(include.join("mpif.h"), fortran::include_file(self.abi))?;
+        fs::write(include.join("mpi.f90"), fortran::modules(self.abi))?;
         let facade = weft_facade::Facade {
             folder: &lib,
             include: &include,
@@ -82,7 +102,16 @@ impl Facade {
             table: &format!("weft_mpi_{}", self.abi.name()),
             source: &self.source(),
         };
-        facade.link(libweft, cc)
+        facade.link(libweft, cc)?;
+        let facade = weft_facade::Facade {
+            run_path: &format!("$ORIGIN:{}", self.run_path),
+            soname: self.fortran[0],
+            aliases: &self.fortran[1..],
+            table: &format!("weft_fortran_{}", self.abi.name()),
+            source: &fortran::facade_source(self.abi),
+            ..facade
+        };
+        facade.link_to(&[&lib.join(self.soname), libweft], cc)
     }
 
     fn source(&self) -> String {

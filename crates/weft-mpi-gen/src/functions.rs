@@ -17,6 +17,8 @@ pub enum Shape {
 pub struct Parameter {
     pub name: &'static str,
     pub kind: Kind,
+    /// The table's word for the kind.
+    pub word: &'static str,
     pub shape: Shape,
     /// Whether it begins, and whether it ends, a run that is one argument to the implementation.
     pub opens: bool,
@@ -32,8 +34,9 @@ impl Parameter {
             (true, false) => Shape::Out,
             (false, false) => Shape::Value,
         };
-        let kind = Kind::parse(typed.trim_matches(['*', '[', ']']));
-        Parameter { name, kind, shape, opens: word.starts_with('{'), closes: word.ends_with('}') }
+        let (opens, closes, word) =
+            (word.starts_with('{'), word.ends_with('}'), typed.trim_matches(['*', '[', ']']));
+        Parameter { name, kind: Kind::parse(word), word, shape, opens, closes }
     }
 
     pub fn declare(&self, large: bool) -> String {

@@ -1,10 +1,11 @@
 //! MPI's functions and constants as tables, and everything that is made from them: the entry points
-//! of `weft-mpi`, a header for each binary interface, and the facades that programs link against.
+//! of `weft-mpi`, headers and modules for each binary interface, and the facades that programs link against.
 //!
 //! The tables are compiled in, so a malformed line is a bug in this crate, and panics.
 
 mod constants;
 mod facade;
+mod fortran;
 mod functions;
 mod header;
 mod kinds;

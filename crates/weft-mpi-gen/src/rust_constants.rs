@@ -3,11 +3,11 @@
 use heck::ToUpperCamelCase;
 
 use crate::constants::{Constant, Family, Sort, families, handles};
-use crate::{Abi, join};
+use crate::{Abi, fortran, join};
 
 /// Rust source: a method of `Abi` for each plain constant, the enums, and the predefined handles.
 pub fn rust_constants() -> String {
-    let mut text = String::new();
+    let mut text = fortran::rust_sentinels();
     let mut first_handle = 0;
     for family in families() {
         text += &match family.sort {

@@ -8,17 +8,13 @@ use std::collections::BTreeSet;
 
 use crate::functions::{Function, Parameter, Shape, Target, functions};
 use crate::kinds::Kind;
-use crate::{Abi, join};
+use crate::{Abi, fortran, join};
 
 /// Rust source: the bodies, and for each ABI the entry points and the exported table of them.
 pub fn rust_entries() -> String {
     let functions = functions();
     let names = names();
-    let mut text: String = functions
-        .iter()
-        .filter(|function| !function.hot || function.twinned)
-        .map(|function| shared(function, &names))
-        .collect();
+    let mut text: String = functions.iter().map(|function| shared(function, &names)).collect();
     for abi in Abi::ALL {
         let (mut entries, mut table) = (String::new(), Vec::new());
         for function in &functions {
@@ -35,7 +31,7 @@ pub fn rust_entries() -> String {
              {{ unsafe {{ bind(Abi::{abi:?}, handles) }} }}\n}}\n"
         );
     }
-    text
+    text + &fortran::rust_entries(&names)
 }
 
 /// The names of functions and parameters, sorted. Calls and arguments carry a position in this list,
@@ -49,7 +45,7 @@ pub fn names() -> Vec<String> {
     names.into_iter().collect()
 }
 
-fn number(names: &[String], name: &str) -> usize {
+pub fn number(names: &[String], name: &str) -> usize {
     names.partition_point(|known| known.as_str() < name)
 }
 
@@ -77,7 +73,7 @@ fn body(function: &Function, names: &[String]) -> String {
     }
 }
 
-/// The function that the entry points call, unless they are hot.
+/// The function that the entry points call, unless they are C's and hot.
 fn shared(function: &Function, names: &[String]) -> String {
     let parameters = join(words(function), "", |(i, _)| format!(", a{i}: usize"));
     let (name, body) = (&function.name, body(function, names));
@@ -119,7 +115,10 @@ fn entry(function: &Function, name: &str, names: &[String], abi: Abi, large: boo
         Shape::Value => format!("a{i}: {}", parameter.kind.machine_type(abi, large)),
         _ => format!("a{i}: usize"),
     });
-    let call = format!("Call {{ abi: Abi::{abi:?}, name: {}, large: {large} }}", number(names, name));
+    let call = format!(
+        "Call {{ abi: Abi::{abi:?}, name: {}, large: {large}, language: Language::C }}",
+        number(names, name)
+    );
     let widened = join(words(function), "", |(i, _)| format!("let a{i} = a{i} as usize; "));
     let work = if function.hot && !large {
         body(function, names)

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::abi::{self, Abi, Class, Kind, NamedComm};
-use crate::args::{Encode, Parameter, Width};
+use crate::args::{Encode, Language, Parameter, Width};
 use crate::error::{Error, Result};
 use crate::objects::{Comm, Errhandler, HandlerSlot, Session, Win, codes};
 use crate::registry::{Entry, Id};
@@ -17,6 +17,7 @@ pub struct Call {
     pub name: u16,
     /// Whether it is a large-count twin.
     pub large: bool,
+    pub language: Language,
 }
 
 impl Call {
@@ -28,7 +29,7 @@ impl Call {
             (true, false) => Width::Wide,
             (true, true) => Width::Large,
         };
-        Parameter { name, abi: self.abi, width }
+        Parameter { name, abi: self.abi, width, language: self.language }
     }
 }
 

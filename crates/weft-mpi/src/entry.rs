@@ -10,7 +10,7 @@ use crate::args::*;
 use crate::boundary::{Call, Owner, answer, boundary, unbuilt};
 use crate::calls::{self, Form};
 use crate::objects::{self, *};
-use crate::registry;
+use crate::{fortran, registry};
 
 /// The address of an entry point, for a facade to jump to.
 #[repr(transparent)]

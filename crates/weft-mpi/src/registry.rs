@@ -67,6 +67,21 @@ impl Id {
         }
     }
 
+    /// The handle in Fortran.
+    #[inline]
+    pub fn integer(self, abi: Abi) -> u32 {
+        self.index().and_then(|index| PREDEFINED[index].integers[abi as usize]).unwrap_or(self.0)
+    }
+
+    /// The C handle for a Fortran one. They differ only for Open MPI's predefined handles.
+    #[inline(always)]
+    pub fn word_of_integer(abi: Abi, kind: Kind, integer: u32) -> usize {
+        match OPEN_MPI_INTEGERS[kind as usize].get(integer as usize) {
+            Some(&Some(index)) if abi == Abi::OpenMpi => Id::predefined(kind, index.into()).word(abi),
+            _ => integer as usize,
+        }
+    }
+
     /// The position in `PREDEFINED`, if it is predefined.
     #[inline(always)]
     pub fn index(self) -> Option<usize> {
@@ -83,6 +98,18 @@ impl Id {
         self.0 as usize % CAPACITY
     }
 }
+
+/// For each kind and each of Open MPI's Fortran handles, the position in `PREDEFINED`.
+static OPEN_MPI_INTEGERS: [[Option<u8>; 80]; 16] = {
+    let (mut table, mut index) = ([[None; 80]; 16], 0);
+    while index < PREDEFINED.len() {
+        if let Some(integer) = PREDEFINED[index].integers[Abi::OpenMpi as usize] {
+            table[PREDEFINED[index].kind as usize][integer as usize] = Some(index as u8);
+        }
+        index += 1;
+    }
+    table
+};
 
 const BUCKET_COUNT: usize = 512;
 

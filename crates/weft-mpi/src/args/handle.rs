@@ -43,6 +43,12 @@ impl<T> Clone for Handle<T> {
 impl<T> Copy for Handle<T> {}
 
 impl<T: Handled> Handle<T> {
+    /// Whether its C type is `int`.
+    #[inline(always)]
+    fn is_int(abi: Abi) -> bool {
+        abi == Abi::Mpich && T::KIND != Kind::File
+    }
+
     #[inline(always)]
     pub fn abi(self) -> Abi {
         self.parameter.abi
@@ -99,7 +105,7 @@ impl<T: Handled> Out<Handle<T>> {
 impl<T: Handled> Argument for Handle<T> {
     #[inline(always)]
     unsafe fn decode(parameter: Parameter, word: usize) -> Result<Self> {
-        let word = if Self::is_wide(parameter) { word } else { word as u32 as usize };
+        let word = if Self::is_int(parameter.abi) { word as u32 as usize } else { word };
         Ok(Handle { word, parameter, kind: PhantomData })
     }
 }
@@ -107,14 +113,19 @@ impl<T: Handled> Argument for Handle<T> {
 impl<T: Handled> Stored for Handle<T> {
     #[inline(always)]
     fn is_wide(parameter: Parameter) -> bool {
-        parameter.abi != Abi::Mpich || T::KIND == Kind::File
+        !Self::is_int(parameter.abi) && !parameter.is_fortran()
+    }
+
+    #[inline(always)]
+    fn widen(parameter: Parameter, bits: i32) -> usize {
+        Id::word_of_integer(parameter.abi, T::KIND, bits as u32)
     }
 }
 
 impl<T> Encode<Handle<T>> for Id {
     #[inline(always)]
     fn encode(self, parameter: Parameter) -> usize {
-        self.word(parameter.abi)
+        parameter.handle(self)
     }
 }
 

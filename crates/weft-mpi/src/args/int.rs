@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use super::{Argument, Encode, Parameter, Stored, Width};
+use super::{Argument, Encode, Language, Out, Parameter, Stored, Width};
 use crate::abi::{Abi, Class, Enumerated};
 use crate::error::{Error, Result};
 
@@ -127,17 +127,26 @@ impl Argument for Int {
 impl Stored for Int {
     #[inline(always)]
     fn is_wide(parameter: Parameter) -> bool {
-        parameter.width != Width::Int
+        parameter.width != Width::Int && parameter.language != Language::NarrowFortran
     }
 }
 
-/// `None`, and any number that does not fit, is `MPI_UNDEFINED`.
+impl Out<Int> {
+    /// Gives a position in one of the program's arrays, which Fortran counts from 1.
+    #[inline(always)]
+    pub fn set_index(self, index: usize) {
+        self.set(index + usize::from(self.parameter().is_fortran()));
+    }
+}
+
+/// `None`, and any number that does not fit, is `MPI_UNDEFINED`. But an address that MPI-1 gives to
+/// Fortran keeps its low half, so that differences stay right.
 macro_rules! encode_integers {
     ($($integer:ty),*) => {$(
         impl Encode<Int> for $integer {
             #[inline(always)]
             fn encode(self, parameter: Parameter) -> usize {
-                let fits = Int::is_wide(parameter) || i32::try_from(self).is_ok();
+                let fits = parameter.width != Width::Int || i32::try_from(self).is_ok();
                 if fits { self as usize } else { parameter.abi.undefined() as usize }
             }
         }

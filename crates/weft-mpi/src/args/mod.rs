@@ -8,16 +8,19 @@ mod handle;
 mod int;
 mod pointer;
 mod status;
+mod text;
 
 use std::fmt;
 
 pub use handle::{Handle, Handled};
 pub use int::Int;
-pub use pointer::{Address, Array, Callback, Items, Out, Text, TextOut};
+pub use pointer::{Address, Array, Callback, Items, Out};
 pub use status::{Field, Status};
+pub use text::{Text, TextOut};
 
 use crate::abi::{self, Abi, Class, Enumerated};
 use crate::error::{Error, Result};
+use crate::registry::Id;
 
 /// The C type of an integer parameter.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,12 +32,22 @@ pub enum Width {
     Large,
 }
 
+/// What an entry point is called from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Language {
+    C,
+    Fortran,
+    /// Fortran, in the functions of MPI-1 whose addresses and attributes are default `INTEGER`s.
+    NarrowFortran,
+}
+
 /// A parameter of one entry point. It displays as its name.
 #[derive(Clone, Copy)]
 pub struct Parameter {
     pub name: u16,
     pub abi: Abi,
     pub width: Width,
+    pub language: Language,
 }
 
 impl fmt::Display for Parameter {
@@ -44,6 +57,17 @@ impl fmt::Display for Parameter {
 }
 
 impl Parameter {
+    #[inline(always)]
+    pub fn is_fortran(self) -> bool {
+        self.language != Language::C
+    }
+
+    /// A handle in this parameter's ABI and language.
+    #[inline(always)]
+    pub fn handle(self, id: Id) -> usize {
+        if self.is_fortran() { id.integer(self.abi) as usize } else { id.word(self.abi) }
+    }
+
     /// An error that says "`name` is `what`".
     #[cold]
     #[inline(never)]
@@ -64,6 +88,12 @@ pub trait Argument: Sized {
 pub trait Stored: Argument {
     /// Whether it takes 64 bits there, not 32.
     fn is_wide(parameter: Parameter) -> bool;
+
+    /// The word for one that takes 32.
+    #[inline(always)]
+    fn widen(_: Parameter, bits: i32) -> usize {
+        bits as usize
+    }
 }
 
 /// A value that can be given to the program as a `T`.

@@ -1,12 +1,12 @@
-//! Pointers: results, arrays, strings, buffers and callbacks.
+//! Pointers: results, arrays, buffers and callbacks.
 
-use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::{mem, ptr};
 
-use super::{Argument, Encode, Parameter, Stored};
+use super::{Argument, Encode, Language, Parameter, Stored};
 use crate::abi::{Abi, Class};
 use crate::error::Result;
+use crate::registry::Id;
 
 /// A buffer, or a pointer that MPI only keeps.
 #[derive(Clone, Copy)]
@@ -19,6 +19,15 @@ impl Address {
     #[inline(always)]
     pub fn is_in_place(self) -> bool {
         self.value as isize == self.parameter.abi.in_place()
+    }
+
+    /// A value that MPI only keeps: a pointer in C, and in Fortran the integer that is here.
+    pub fn kept(self) -> Result<usize> {
+        if self.parameter.is_fortran() {
+            Ok(Out::<Address>(self, PhantomData).get()?.value)
+        } else {
+            Ok(self.value)
+        }
     }
 
     #[inline(always)]
@@ -40,8 +49,8 @@ impl Argument for Address {
 }
 
 impl Stored for Address {
-    fn is_wide(_: Parameter) -> bool {
-        true
+    fn is_wide(parameter: Parameter) -> bool {
+        parameter.language != Language::NarrowFortran
     }
 }
 
@@ -70,6 +79,11 @@ impl<T: Stored> Out<T> {
     }
 
     #[inline(always)]
+    pub fn parameter(self) -> Parameter {
+        self.0.parameter
+    }
+
+    #[inline(always)]
     pub fn get(self) -> Result<T> {
         let Out(at, _) = self;
         // SAFETY: the program passed a pointer to a `T`, or to an array that includes this one.
@@ -78,7 +92,7 @@ impl<T: Stored> Out<T> {
             let word = if wide {
                 at.pointer::<usize>().read_unaligned()
             } else {
-                at.pointer::<i32>().read() as usize
+                T::widen(at.parameter, at.pointer::<i32>().read())
             };
             T::decode(at.parameter, word)
         }
@@ -103,6 +117,13 @@ impl<T: Stored> Out<T> {
     pub fn give(self, value: impl Encode<T>) -> Result {
         self.set(value);
         Ok(())
+    }
+}
+
+impl Out<Address> {
+    /// Gives a predefined attribute: C gets the address of the integer, and Fortran the integer.
+    pub fn refer(self, address: usize, value: isize) {
+        self.set(if self.parameter().is_fortran() { value as usize } else { address });
     }
 }
 
@@ -170,60 +191,6 @@ impl<T: Stored> Items<T> {
     }
 }
 
-/// A string to read.
-#[derive(Clone, Copy)]
-pub struct Text(Address);
-
-impl Text {
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the program passed a C string, and it is not null.
-        unsafe { CStr::from_ptr(self.0.pointer()) }.to_bytes()
-    }
-
-    /// The string, if it has at most `limit` bytes.
-    pub fn within(&self, limit: i32, class: Class) -> Result<&[u8]> {
-        match self.bytes() {
-            bytes if bytes.len() <= limit as usize => Ok(bytes),
-            bytes => {
-                Err(self.0.parameter.is(class, format_args!("{} bytes long, over {limit}", bytes.len())))
-            }
-        }
-    }
-
-    pub fn parameter(&self) -> Parameter {
-        self.0.parameter
-    }
-}
-
-impl Argument for Text {
-    unsafe fn decode(parameter: Parameter, value: usize) -> Result<Text> {
-        Address { value, parameter }.not_null().map(Text)
-    }
-}
-
-/// Room for a string.
-pub struct TextOut(Address);
-
-impl TextOut {
-    /// Writes as much of `text` as fits `room` bytes with the final zero, and returns how much that is.
-    pub fn write(self, text: impl AsRef<[u8]>, room: usize) -> Result<usize> {
-        let (text, Some(most)) = (text.as_ref(), room.checked_sub(1)) else { return Ok(0) };
-        let (out, length) = (self.0.not_null()?.pointer::<u8>(), text.len().min(most));
-        // SAFETY: the program passed at least `room` bytes.
-        unsafe {
-            out.copy_from(text.as_ptr(), length);
-            out.add(length).write(0);
-        }
-        Ok(length)
-    }
-}
-
-impl Argument for TextOut {
-    unsafe fn decode(parameter: Parameter, value: usize) -> Result<TextOut> {
-        Ok(TextOut(Address { value, parameter }))
-    }
-}
-
 /// A function of the program's.
 #[derive(Clone, Copy)]
 pub struct Callback(pub Address);
@@ -231,6 +198,28 @@ pub struct Callback(pub Address);
 impl Callback {
     pub fn abi(self) -> Abi {
         self.0.parameter.abi
+    }
+
+    /// A handle in the form that the function expects.
+    pub fn handle(self, id: Id) -> usize {
+        self.0.parameter.handle(id)
+    }
+
+    /// Calls a Fortran subroutine that takes all these by reference and then `IERROR`, which is returned.
+    ///
+    /// # Safety
+    /// It takes just such arguments. An `INTEGER` may be the low half of a word, as in `function`.
+    pub unsafe fn subroutine<const N: usize>(self, arguments: [*mut usize; N]) -> i32 {
+        type Word = *mut usize;
+        let mut code = 0;
+        let mut all = [&raw mut code; 7];
+        all[..N].copy_from_slice(&arguments);
+        // SAFETY: the caller's promise, and both targets let a caller pass spare arguments.
+        unsafe {
+            let function = self.function::<unsafe extern "C" fn(Word, Word, Word, Word, Word, Word, Word)>();
+            function.inspect(|call| call(all[0], all[1], all[2], all[3], all[4], all[5], all[6]));
+        }
+        code as i32
     }
 
     pub fn required(self) -> Result<Callback> {

@@ -6,14 +6,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::prelude::*;
 
 fn create(kind: Kind, copy: Callback, delete: Callback, keyval: Out<Int>, state: Address) -> Result {
-    keyval.give(Entry::register(Keyval { kind, copy, delete, state: state.value })?.id().0 as i32)
+    keyval.give(Entry::register(Keyval { kind, copy, delete, state: state.kept()? })?.id().0 as i32)
+}
+
+/// MPICH's predefined keys are odd in C, and one more in Fortran.
+fn predefined_key<E: Enumerated>(keyval: Int) -> Option<E> {
+    let is_shifted = keyval.abi() == Abi::Mpich && keyval.parameter.is_fortran();
+    E::find(keyval.abi(), if is_shifted { keyval.int().wrapping_sub(1) | 1 } else { keyval.int() })
 }
 
 /// A key stays usable after it is freed, for as long as an attribute has it.
 fn key(kind: Kind, keyval: Int) -> Result<Ref<Keyval>> {
     let found = Id::payload(Kind::Keyval, keyval.int() as u32 as usize)
         .and(Entry::<Keyval>::find_held(Id(keyval.int() as u32)));
-    found.filter(|key| key.kind == kind).ok_or_else(|| match CommKey::find(keyval.abi(), keyval.int()) {
+    found.filter(|key| key.kind == kind).ok_or_else(|| match predefined_key::<CommKey>(keyval) {
         Some(key) => keyval.parameter.is(Class::Keyval, format_args!("{}, which is predefined", key.name())),
         None => keyval.refuse(Class::Keyval, format_args!("which is not a key for {}", kind.expectation().1)),
     })
@@ -25,7 +31,7 @@ fn free(kind: Kind, keyval: Out<Int>) -> Result {
 }
 
 pub fn set_attr<T: Attributed>(object: Handle<T>, keyval: Int, value: Address) -> Result {
-    object.get()?.set_attribute(key(T::KIND, keyval)?, value.value)
+    object.get()?.set_attribute(key(T::KIND, keyval)?, Value::new(value.parameter, value.kept()?))
 }
 
 pub fn delete_attr<T: Attributed>(object: Handle<T>, keyval: Int) -> Result {
@@ -39,16 +45,16 @@ pub fn get_attr<T: Attributed>(
     flag: Out<bool>,
 ) -> Result {
     let object = object.get()?;
-    let found = match CommKey::find(keyval.abi(), keyval.int()) {
-        Some(key) if T::KIND == Kind::Comm => predefined(keyval.abi(), key),
-        _ => object.attribute(key(T::KIND, keyval)?),
+    let found = match predefined_key(keyval) {
+        Some(key) if T::KIND == Kind::Comm => predefined(keyval.abi(), key)
+            .map(|place| value.refer(place.as_ptr().expose_provenance(), place.load(Relaxed) as isize)),
+        _ => object.attribute(key(T::KIND, keyval)?).map(|found| value.set(found.word(value.parameter()))),
     };
-    found.inspect(|&found| value.set(found));
     flag.give(found.is_some())
 }
 
-/// The address of an `int` that holds the value. Every communicator has these, not just the world.
-fn predefined(abi: Abi, key: CommKey) -> Option<usize> {
+/// An `int` that holds the value. Every communicator has these, not just the world.
+fn predefined(abi: Abi, key: CommKey) -> Option<&'static AtomicI32> {
     const KEYS: usize = CommKey::ALL.len();
     static VALUES: [[AtomicI32; KEYS]; 3] = [const { [const { AtomicI32::new(0) }; KEYS] }; 3];
     let value = match key {
@@ -62,7 +68,7 @@ fn predefined(abi: Abi, key: CommKey) -> Option<usize> {
     };
     let place = &VALUES[abi as usize][key as usize];
     place.store(value, Relaxed);
-    Some(place.as_ptr().expose_provenance())
+    Some(place)
 }
 
 pub fn comm_create_keyval(copy: Callback, delete: Callback, keyval: Out<Int>, state: Address) -> Result {

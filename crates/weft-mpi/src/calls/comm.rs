@@ -38,7 +38,7 @@ pub fn comm_compare(one: Handle<Comm>, other: Handle<Comm>, result: Out<Comparis
 }
 
 pub fn comm_set_name(comm: Handle<Comm>, name: Text) -> Result {
-    *comm.get()?.name.lock() = name.bytes().trim_ascii_end().into();
+    *comm.get()?.name.lock() = name.name().into();
     Ok(())
 }
 

@@ -266,7 +266,7 @@ fn any(
     let found = first_complete(how, engine, slots)?;
     flag.inspect(|flag| flag.set(found != Found::NoneYet));
     if let Found::At(position) = found {
-        index.set(position);
+        index.set_index(position);
         return how.finish(engine, slots.at(position), status);
     }
     if found == Found::NoneActive {
@@ -311,7 +311,7 @@ fn some(
     let (mut done, mut failures) = (0, Failures::default());
     for (position, slot) in slots.iter().enumerate().skip(first) {
         if state(slot, &engine.lock())? == State::Complete {
-            indices.at(done).set(position);
+            indices.at(done).set_index(position);
             failures.note(done, how.finish(engine, slot, statuses.at(done)));
             done += 1;
         }

@@ -48,7 +48,7 @@ pub fn type_ub(datatype: Handle<Datatype>, bound: Out<Int>) -> Result {
 }
 
 pub fn type_set_name(datatype: Handle<Datatype>, name: Text) -> Result {
-    *datatype.get()?.name.lock() = name.bytes().trim_ascii_end().into();
+    *datatype.get()?.name.lock() = name.name().into();
     Ok(())
 }
 

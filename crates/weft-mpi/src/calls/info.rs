@@ -86,9 +86,7 @@ pub fn info_get_string(
     value: TextOut,
     flag: Out<bool>,
 ) -> Result {
-    let Some(found) = find(info, key, flag)? else { return Ok(()) };
-    value.write(&found, length.get()?.length()?)?;
-    length.give(found.len() + 1)
+    find(info, key, flag)?.map_or(Ok(()), |found| value.write_sized(found, length))
 }
 
 pub fn info_get_valuelen(info: Handle<Info>, key: Text, length: Out<Int>, flag: Out<bool>) -> Result {

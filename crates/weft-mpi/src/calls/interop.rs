@@ -3,9 +3,7 @@
 use super::prelude::*;
 
 pub fn to_int<T: Handled>(handle: Handle<T>) -> i32 {
-    let predefined =
-        handle.id().and_then(Id::index).and_then(|index| PREDEFINED[index].integers[handle.abi() as usize]);
-    predefined.unwrap_or(handle.word as u32) as i32
+    handle.id().map_or(handle.word as u32, |id| id.integer(handle.abi())) as i32
 }
 
 /// A handle of whichever kind the function returns.
@@ -17,9 +15,7 @@ pub fn from_int(integer: Int) -> Integer {
 
 impl<T: Handled> Encode<Handle<T>> for Integer {
     fn encode(self, Parameter { abi, .. }: Parameter) -> usize {
-        let mut named = T::Named::ALL.iter().map(|member| member.0);
-        let found = named.find(|named| PREDEFINED[named.index()].integers[abi as usize] == Some(self.0));
-        found.map_or(self.0 as usize, |named| Id::named(named).word(abi))
+        Id::word_of_integer(abi, T::KIND, self.0)
     }
 }
 

@@ -158,8 +158,7 @@ pub fn session_get_nth_pset(
 ) -> Result {
     session.get().and(info.optional())?;
     let process_set = PROCESS_SETS[n.below(PROCESS_SETS.len() as u32, Class::Arg)? as usize];
-    name.write(process_set, length.get()?.length()?)?;
-    length.give(process_set.len() + 1)
+    name.write_sized(process_set, length)
 }
 
 pub fn session_get_pset_info(session: Handle<Session>, name: Text, info: Slot<Info>) -> Result {

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::{Comm, Datatype};
 use crate::abi::Kind;
-use crate::args::{Callback, Handled};
+use crate::args::{Address, Callback, Handled, Parameter, Stored};
 use crate::error::{Error, Result};
 use crate::registry::{Entry, Id, Object};
 
@@ -26,38 +26,77 @@ impl Object for Keyval {
     const KIND: Kind = Kind::Keyval;
 }
 
+/// An attribute's value. Each language can read what the other has set (section 19.3.7).
+#[derive(Clone)]
+pub enum Value {
+    Pointer(usize),
+    /// From Fortran. C sees its address, which on a little-endian machine is that of an `int` too.
+    Integer(Arc<usize>),
+}
+
+impl Value {
+    pub fn new(parameter: Parameter, word: usize) -> Value {
+        if parameter.is_fortran() { Value::Integer(Arc::new(word)) } else { Value::Pointer(word) }
+    }
+
+    /// What the language of `parameter` sees.
+    pub fn word(&self, parameter: Parameter) -> usize {
+        match self {
+            Value::Pointer(address) => *address,
+            Value::Integer(integer) if parameter.is_fortran() => **integer,
+            Value::Integer(integer) => Arc::as_ptr(integer).expose_provenance(),
+        }
+    }
+}
+
 impl Entry<Keyval> {
     /// The value that a duplicate of `object` gets, if any.
-    fn copied(&self, object: Id, value: usize) -> Result<Option<usize>> {
+    fn copied(&self, object: Id, value: Value) -> Result<Option<Value>> {
         if self.copy.0.value == DUP_FN {
             return Ok(Some(value));
         }
-        type Copy = unsafe extern "C" fn(usize, u32, usize, usize, *mut usize, *mut i32) -> i32;
-        let (object, mut copy, mut flag) = (object.word(self.copy.abi()), 0, 0);
-        // SAFETY: that is the type of every copy callback.
+        type Copy = unsafe extern "C" fn(usize, usize, usize, usize, *mut usize, *mut usize) -> i32;
+        let (parameter, mut copy, mut flag) = (self.copy.0.parameter, 0, 0);
+        let [object, key, state, old] = &mut self.arguments(self.copy, object, &value);
+        // SAFETY: those are the types of every copy callback.
         let code = unsafe {
-            let function = self.copy.function::<Copy>();
-            function
-                .map_or(0, |function| function(object, self.id().0, self.state, value, &mut copy, &mut flag))
+            if parameter.is_fortran() {
+                self.copy.subroutine([object, key, state, old, &mut copy, &mut flag])
+            } else {
+                let function = self.copy.function::<Copy>();
+                function.map_or(0, |function| function(*object, *key, *state, *old, &mut copy, &mut flag))
+            }
         };
-        Error::from_callback(code, "attribute copy").map(|()| (flag != 0).then_some(copy))
+        Error::from_callback(code, "attribute copy")?;
+        let word = |word: usize| if Address::is_wide(parameter) { word } else { word as i32 as usize };
+        // A plain copy keeps its language, whichever the callback's is.
+        let is_plain = word(copy) == word(value.word(parameter));
+        Ok((flag != 0).then(|| if is_plain { value } else { Value::new(parameter, word(copy)) }))
     }
 
-    fn delete(&self, object: Id, value: usize) -> Result {
-        // SAFETY: this is the type of every delete callback.
+    fn delete(&self, object: Id, value: Value) -> Result {
+        let [object, key, state, old] = &mut self.arguments(self.delete, object, &value);
+        // SAFETY: these are the types of every delete callback.
         let code = unsafe {
-            let function = self.delete.function::<unsafe extern "C" fn(usize, u32, usize, usize) -> i32>();
-            function.map_or(0, |function| {
-                function(object.word(self.delete.abi()), self.id().0, value, self.state)
-            })
+            if self.delete.0.parameter.is_fortran() {
+                self.delete.subroutine([object, key, old, state])
+            } else {
+                let function =
+                    self.delete.function::<unsafe extern "C" fn(usize, usize, usize, usize) -> i32>();
+                function.map_or(0, |function| function(*object, *key, *old, *state))
+            }
         };
         Error::from_callback(code, "attribute delete")
+    }
+
+    fn arguments(&self, callback: Callback, object: Id, value: &Value) -> [usize; 4] {
+        [callback.handle(object), self.id().0 as usize, self.state, value.word(callback.0.parameter)]
     }
 }
 
 /// In the order in which they were set.
 #[derive(Default)]
-pub struct Attributes(Mutex<Vec<(Arc<Entry<Keyval>>, usize)>>);
+pub struct Attributes(Mutex<Vec<(Arc<Entry<Keyval>>, Value)>>);
 
 pub trait Attributed: Handled {
     fn attributes(&self) -> &Attributes;
@@ -76,11 +115,11 @@ impl Attributed for Datatype {
 }
 
 impl<T: Attributed> Entry<T> {
-    pub fn attribute(&self, key: &Entry<Keyval>) -> Option<usize> {
-        self.attributes().0.lock().iter().find(|held| held.0.id() == key.id()).map(|held| held.1)
+    pub fn attribute(&self, key: &Entry<Keyval>) -> Option<Value> {
+        self.attributes().0.lock().iter().find(|held| held.0.id() == key.id()).map(|held| held.1.clone())
     }
 
-    pub fn set_attribute(&self, key: &Entry<Keyval>, value: usize) -> Result {
+    pub fn set_attribute(&self, key: &Entry<Keyval>, value: Value) -> Result {
         let key = key.hold();
         self.delete_attribute(&key)?;
         self.attributes().0.lock().push((key, value));

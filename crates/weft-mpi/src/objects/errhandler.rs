@@ -32,8 +32,8 @@ impl Errhandler {
                 runtime::abort(status.into(), &format!("{why} ({})", codes::label(abi, code)))
             }
             Errhandler::User(callback, _) => {
-                let (mut handle, mut code) = (object.word(callback.abi()), code);
-                // SAFETY: this is the type of every error handler.
+                let (mut handle, mut code) = (callback.handle(object), code);
+                // SAFETY: this is the type of every error handler, in Fortran too.
                 unsafe {
                     let function = callback.function::<unsafe extern "C" fn(*mut usize, *mut i32, ...)>();
                     function.inspect(|function| function(&mut handle, &mut code, ptr::null::<u8>()));

@@ -14,7 +14,7 @@ mod win;
 
 use parking_lot::Mutex;
 
-pub use attributes::{Attributed, Attributes, Keyval};
+pub use attributes::{Attributed, Attributes, Keyval, Value};
 pub use comm::{Comm, Group, Session};
 pub use datatype::{Datatype, Recipe};
 pub use errhandler::{Errhandler, HandlerSlot};

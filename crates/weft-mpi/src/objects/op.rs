@@ -80,11 +80,10 @@ impl UserOp {
         type Function = unsafe extern "C" fn(*const u8, *mut u8, *mut usize, *mut usize);
         let most = if self.function.0.parameter.width == Width::Int { i32::MAX as usize } else { usize::MAX };
         for first in (0..items).step_by(most) {
-            let (mut count, mut datatype) =
-                (most.min(items - first), self.datatype.word(self.function.abi()));
+            let (mut count, mut datatype) = (most.min(items - first), self.function.handle(self.datatype));
             let offset = first as isize * self.extent;
             let (input, output) = (input.wrapping_offset(offset), output.wrapping_offset(offset));
-            // SAFETY: that is the type of both kinds of user function, and the engine passes `items` items.
+            // SAFETY: that is the type of every kind of user function, and the engine passes `items` items.
             unsafe {
                 self.function
                     .function::<Function>()

@@ -1,5 +1,6 @@
 //! Requests. Most are just the engine's, and their handle is the engine's id. The rest are objects.
 
+use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
@@ -139,26 +140,36 @@ pub struct General {
 }
 
 impl General {
-    fn call(&self, callback: Callback, name: &str, argument: usize) -> Result {
-        // SAFETY: each callback takes the state and at most one more word; C ignores a spare argument.
+    fn call(&self, callback: Callback, name: &str, argument: Option<usize>) -> Result {
+        let state = ptr::with_exposed_provenance_mut(self.state);
+        // SAFETY: each callback takes the state and at most one more argument; C ignores a spare one.
+        // In Fortran the state is the address of the program's own integer.
         let code = unsafe {
-            let function = callback.function::<unsafe extern "C" fn(usize, usize) -> i32>();
-            function.map_or(0, |function| function(self.state, argument))
+            match argument {
+                _ if !callback.0.parameter.is_fortran() => callback
+                    .function::<unsafe extern "C" fn(usize, usize) -> i32>()
+                    .map_or(0, |function| function(self.state, argument.unwrap_or(0))),
+                Some(argument) => callback.subroutine([state, ptr::with_exposed_provenance_mut(argument)]),
+                None => callback.subroutine([state]),
+            }
         };
         Error::from_callback(code, name)
     }
 
     fn query(&self, status: Status) -> Result {
         status.report_empty();
-        status.lend(|status| self.call(self.query, "query", status.expose_provenance()))
+        status.lend(|status| self.call(self.query, "query", Some(status.expose_provenance())))
     }
 
     pub fn free(&self) -> Result {
-        self.call(self.free, "free", 0)
+        self.call(self.free, "free", None)
     }
 
     pub fn cancel(&self) -> Result {
-        self.call(self.cancel, "cancel", self.complete.load(Acquire).into())
+        let mut complete = usize::from(self.complete.load(Acquire));
+        let by_reference = self.cancel.0.parameter.is_fortran();
+        let argument = if by_reference { (&raw mut complete).expose_provenance() } else { complete };
+        self.call(self.cancel, "cancel", Some(argument))
     }
 }
 

@@ -1,0 +1,109 @@
+//! Writes Fortran's entry points as Rust, for `weft-mpi` to include.
+//!
+//! Each function gets one adapter, which turns Fortran's arguments into C's words and calls the body
+//! that C's entry points call. Each ABI and flavour gets an `extern "C"` function that jumps to it.
+
+use heck::ToUpperCamelCase;
+
+use super::{Flavour, Procedure, Role, is_array, procedures};
+use crate::functions::Shape;
+use crate::kinds::Kind;
+use crate::rust_entries::number;
+use crate::{Abi, join};
+
+/// Rust source: the adapters, and for each ABI the entry points and the exported table of them.
+pub fn rust_entries(names: &[String]) -> String {
+    let procedures = procedures();
+    let mut text = join(&procedures, "", adapter);
+    for abi in Abi::ALL {
+        let (mut entries, mut table) = (String::new(), Vec::new());
+        for procedure in &procedures {
+            for flavour in procedure.flavours() {
+                entries += &entry(procedure, flavour, abi, table.len(), names);
+                table.push(format!("Entry(entry{} as *const ())", table.len()));
+            }
+        }
+        let (module, length, table) = (abi.name(), table.len(), table.join(",\n"));
+        text += &format!(
+            "mod {module} {{\nuse super::*;\n{entries}\
+             #[unsafe(no_mangle)] static weft_fortran_{module}: [Entry; {length}] = [\n{table}];\n\
+             #[unsafe(no_mangle)] extern \"C\" fn weft_fortran_{module}_bind(addresses: &[usize; SENTINELS]) \
+             {{ fortran::bind(Abi::{abi:?}, addresses) }}\n}}\n"
+        );
+    }
+    format!("mod from_fortran {{\nuse super::*;\n{text}}}\n")
+}
+
+/// The words that Fortran passes: the addresses, then the length of each string.
+fn words(procedure: &Procedure) -> Vec<String> {
+    let having = |prefix: &'static str, wanted: fn(Role) -> bool| {
+        let roles = procedure.roles.iter().enumerate();
+        roles.filter(move |(_, role)| wanted(**role)).map(move |(i, _)| format!("{prefix}{i}"))
+    };
+    having("a", |role| role != Role::Absent)
+        .chain(procedure.has_ierror().then(|| "ierror".to_owned()))
+        .chain(having("length", |role| matches!(role, Role::Characters(_))))
+        .collect()
+}
+
+fn result(procedure: &Procedure) -> &'static str {
+    procedure.function.result.map_or("()", |kind| if kind == Kind::Double { "f64" } else { "usize" })
+}
+
+fn adapter(procedure: &Procedure) -> String {
+    let function = &procedure.function;
+    let passed = function.parameters.iter().zip(&procedure.roles).enumerate();
+    let passed = passed.filter(|(_, (parameter, _))| parameter.kind != Kind::Varargs);
+    let arguments = join(passed, ", ", |(i, (parameter, role))| match (role, parameter.shape) {
+        (Role::Absent, _) => "0".to_owned(),
+        (Role::Integer | Role::Logical, Shape::Value) => {
+            format!(
+                "fortran::integer(call, {:?}, a{i})",
+                [false, true].map(|large| parameter.kind.is_wide(large))
+            )
+        }
+        (Role::Handle(kind), Shape::Value) => {
+            format!("fortran::handle(call, Kind::{}, a{i})", kind.to_upper_camel_case())
+        }
+        (Role::Integer, _) if is_array(parameter) => format!("fortran::integers(call, a{i})"),
+        (Role::Choice, _) => format!("fortran::buffer(call, a{i})"),
+        (Role::Status | Role::Statuses | Role::StatusArray | Role::StatusType, _) => {
+            format!("fortran::status(call, a{i})")
+        }
+        (Role::Characters(_), _) => {
+            format!("fortran::characters(call, a{i}, length{i}).as_ptr().expose_provenance()")
+        }
+        _ => format!("a{i}"),
+    });
+    let (name, parameters) = (&function.name, join(words(procedure), "", |word| format!("{word}: usize, ")));
+    let work = format!("super::{name}(call, {arguments})");
+    let work = match function.result {
+        Some(_) => work,
+        None => format!("fortran::report({work}, {})", if procedure.has_ierror() { "ierror" } else { "0" }),
+    };
+    // The call comes last, so that an entry point leaves the other arguments where they are.
+    let result = result(procedure);
+    format!(
+        "#[inline(never)] unsafe fn {name}({parameters}call: Call) -> {result} {{ unsafe {{ {work} }} }}\n"
+    )
+}
+
+fn entry(procedure: &Procedure, flavour: Flavour, abi: Abi, index: usize, names: &[String]) -> String {
+    let (name, large) = (&procedure.function.name, flavour == Flavour::Large);
+    let language = if procedure.narrow { "NarrowFortran" } else { "Fortran" };
+    let call = format!(
+        "Call {{ abi: Abi::{abi:?}, name: {}, large: {large}, language: Language::{language} }}",
+        number(names, name)
+    );
+    let detached = procedure.roles.iter().position(|role| *role == Role::Detached);
+    let discard = detached.filter(|_| flavour == Flavour::Plain).map_or(String::new(), |i| {
+        format!("let mut unused = 0usize; let a{i} = (&raw mut unused).expose_provenance(); ")
+    });
+    let words = words(procedure);
+    format!(
+        "unsafe extern \"C\" fn entry{index}({}) -> {} {{ {discard}unsafe {{ super::{name}({}{call}) }} }}\n",
+        join(&words, ", ", |word| format!("{word}: usize")),
+        result(procedure),
+        join(&words, "", |word| format!("{word}, ")),
+    )
+}

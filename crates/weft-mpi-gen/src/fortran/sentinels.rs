@@ -1,0 +1,45 @@
+//! The variables whose addresses stand for `MPI_IN_PLACE` and its like, and their common blocks.
+
+use heck::ToUpperCamelCase;
+
+use super::section;
+use crate::{Abi, join};
+
+pub struct Sentinel {
+    pub name: &'static str,
+    /// `integer`, `character` or `status`.
+    pub element: &'static str,
+    /// Its extents, if it is an array. All are 1.
+    pub shape: Option<&'static str>,
+    blocks: [&'static str; 3],
+}
+
+impl Sentinel {
+    fn parse(line: &'static str) -> Sentinel {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let [name, typed, standard, mpich, open_mpi] = words[..] else {
+            panic!("expected three blocks: {line}")
+        };
+        let mut parts = typed.split(['(', ')']);
+        let (element, shape) = (parts.next().unwrap_or(typed), parts.next());
+        Sentinel { name, element, shape, blocks: [standard, mpich, open_mpi] }
+    }
+
+    pub fn block(&self, abi: Abi) -> &'static str {
+        self.blocks[abi as usize]
+    }
+}
+
+pub fn sentinels() -> Vec<Sentinel> {
+    section("sentinels").into_iter().map(Sentinel::parse).collect()
+}
+
+/// Rust source: an enum of them, in the order in which a facade gives their addresses.
+pub fn rust_sentinels() -> String {
+    let all = sentinels();
+    let variants = join(&all, ", ", |sentinel| sentinel.name["MPI_".len()..].to_upper_camel_case());
+    format!(
+        "#[derive(Clone, Copy)]\npub enum Sentinel {{ {variants} }}\npub const SENTINELS: usize = {};\n",
+        all.len()
+    )
+}
