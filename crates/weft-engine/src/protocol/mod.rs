@@ -26,8 +26,8 @@ pub(crate) use send::{Envelope, Sender};
 use crate::PeerId;
 
 /// The longest message that is sent without asking.
-const EAGER: usize = 256 << 10;
+const EAGER: usize = 384 << 10;
 /// How many bytes to move in one direction before attending to the other.
-pub(crate) const BURST: usize = 256 << 10;
+pub(crate) const BURST: usize = EAGER;
 /// In the route of a receive that names no source.
 pub(crate) const ANY_PEER: PeerId = PeerId::MAX;

@@ -10,6 +10,9 @@ use crate::comm::Route;
 use crate::request::{Owner, Phase, Request, Transfer};
 use crate::{Buffer, Comm, Core, Error, PeerId, RequestId, Status};
 
+/// The longest piece that is gathered before it is sent. It stays in the first-level cache meanwhile.
+const GATHERED: usize = 32 << 10;
+
 /// When a send may complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -214,7 +217,9 @@ impl Core {
             self.send_piece(peer, id, header(kind::MORE, 0, 0, 0))?
         } else if synchronous || len > EAGER || state.credit < cost(len) {
             return self.offer(peer, id, &[]);
-        } else if request.error().is_none() && (len <= FRAME || len <= self.link.frame_size(peer, len)) {
+        } else if request.error().is_none()
+            && (len <= FRAME || len <= self.link.frame_size(peer, len).min(GATHERED))
+        {
             let sent = self.send_piece(peer, id, envelope.header(kind::WHOLE))?;
             self.peers[peer].credit -= cost(len);
             sent
@@ -251,7 +256,9 @@ impl Core {
         let request = &mut self.requests[id];
         let Transfer { moved, end, .. } = request.transfer;
         let whole = request.phase == Phase::Queued;
-        let len = if whole { end } else { self.link.frame_size(peer, end).min(end - moved) };
+        let longest =
+            if request.region.plain().is_some() || !self.link.is_local() { usize::MAX } else { GATHERED };
+        let len = if whole { end } else { self.link.frame_size(peer, end).min(longest).min(end - moved) };
         // Asking first spares gathering the same piece again for each attempt.
         if request.region.plain().is_none() && !self.link.has_room(peer, len) {
             return None;

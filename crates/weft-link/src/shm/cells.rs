@@ -5,11 +5,11 @@
 //! both ways, that is a third faster than two rings. One-way traffic makes the receiver hand cells back.
 
 /// The longest payload in a cell.
-pub const CELL: usize = 32 << 10;
+pub const CELL: usize = 64 << 10;
 /// How many cells each of the two ranks brings.
 pub const CELLS: usize = 8;
-/// A rank hands back what it has beyond this, so that its peer can always keep a pipeline going.
-const MOST_HELD: u32 = CELLS as u32 * 3 / 2;
+/// A rank hands back what it has beyond this, so that its peer can always send six cells without waiting.
+const MOST_HELD: u32 = 2 * CELLS as u32 - 6;
 
 /// One rank's view of a pair's cells. A set of cells is a mask. Even cells lie in the segment of the
 /// rank with the lower name, and odd ones in the other's.

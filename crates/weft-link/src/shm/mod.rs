@@ -24,7 +24,7 @@ use crate::poller::{LISTENER, Poller};
 use crate::{Direction, FRAME, Frame, Header, Link, PeerId, Secret};
 
 /// To how many peers a rank may send in cells. This bounds its memory.
-const CELL_PEERS: usize = 12;
+const CELL_PEERS: usize = 8;
 
 // What a watched socket is, in the top half of its token.
 const OUTBOUND: u64 = 0;
@@ -249,7 +249,11 @@ impl Link for ShmLink {
         if bytes > FRAME && !self.peers[peer as usize].cells.is_open() {
             self.open_cells(peer);
         }
-        if self.peers[peer as usize].cells.is_open() { CELL } else { FRAME }
+        if !self.peers[peer as usize].cells.is_open() {
+            return FRAME;
+        }
+        // Equal pieces keep both ranks busy to the end.
+        bytes.div_ceil(bytes.div_ceil(CELL).max(1)).next_multiple_of(4 << 10).max(FRAME)
     }
 
     fn has_room(&mut self, peer: PeerId, bytes: usize) -> bool {
