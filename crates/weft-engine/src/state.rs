@@ -58,6 +58,8 @@ pub struct Core {
     /// The threads that sleep until something happens, and bells for future ones.
     sleepers: Vec<Arc<Bell>>,
     spare_bells: Vec<Arc<Bell>>,
+    /// What the link was last told by `set_attentive`.
+    is_attentive: bool,
     pub(crate) visits_until_round: u32,
     frames: u32,
     serviced: Instant,
@@ -87,6 +89,7 @@ impl Core {
             helper,
             sleepers: Vec::new(),
             spare_bells: Vec::new(),
+            is_attentive: false,
             visits_until_round: 0,
             frames: 0,
             serviced: Instant::now(),
@@ -196,6 +199,15 @@ impl Core {
     #[cold]
     fn wake_sleepers(&mut self) {
         self.sleepers.drain(..).for_each(|bell| bell.ring());
+    }
+
+    /// Tells the origins of one-sided accesses whether a frame is the quickest way to reach this rank.
+    #[inline(always)]
+    pub(crate) fn set_attentive(&mut self, attentive: bool) {
+        if self.is_attentive != attentive {
+            self.is_attentive = attentive;
+            self.link.set_attentive(attentive);
+        }
     }
 
     pub(crate) fn has_sleepers(&self) -> bool {

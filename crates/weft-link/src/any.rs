@@ -123,6 +123,14 @@ impl Link for AnyLink {
         forward!(self.set_sleeping(sleeping))
     }
 
+    fn set_attentive(&mut self, attentive: bool) {
+        forward!(self.set_attentive(attentive))
+    }
+
+    fn is_attentive(&self, peer: PeerId) -> bool {
+        forward!(self.is_attentive(peer))
+    }
+
     fn events(&self) -> Option<BorrowedFd<'_>> {
         forward!(self.events())
     }

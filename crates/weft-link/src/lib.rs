@@ -105,6 +105,14 @@ pub trait Link {
     /// when there is room for a refused one. The caller polls once more before it sleeps.
     fn set_sleeping(&mut self, _sleeping: bool) {}
 
+    /// Tells peers whether this rank is polling, and so would answer a frame at once.
+    fn set_attentive(&mut self, _attentive: bool) {}
+
+    /// What the peer last said of that. It is a hint, and may be out of date.
+    fn is_attentive(&self, _peer: PeerId) -> bool {
+        false
+    }
+
     /// A descriptor that is readable when [`service`](Self::service) has work.
     fn events(&self) -> Option<BorrowedFd<'_>>;
 

@@ -30,6 +30,7 @@ impl Engine {
         let mut core = self.visit();
         loop {
             if let Some(value) = done(&mut core) {
+                core.set_attentive(false);
                 return value;
             }
             core = self.advance(core, &mut backoff);
@@ -40,12 +41,16 @@ impl Engine {
     /// it notices stores into mapped memory, which wake nobody, so it polls more and sleeps only briefly.
     #[inline(always)]
     pub fn watch<T>(&self, mut done: impl FnMut() -> Option<T>) -> T {
+        if let Some(value) = done() {
+            return value;
+        }
         let mut backoff = Backoff::new(self.crowded);
         loop {
+            self.glance(&mut backoff);
             if let Some(value) = done() {
+                self.lock().set_attentive(false);
                 return value;
             }
-            self.glance(&mut backoff);
         }
     }
 
@@ -84,6 +89,9 @@ impl Engine {
     }
 
     fn take_pause(&self, mut core: Guard<'_>, pause: Pause, backoff: &mut Backoff) {
+        if core.served_windows != 0 && pause != Pause::Spin {
+            core.set_attentive(!self.crowded && !matches!(pause, Pause::Sleep(_)));
+        }
         if core.executor.has_calls() {
             self.run_user_op(core);
         } else if pause == Pause::Spin {

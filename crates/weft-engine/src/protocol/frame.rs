@@ -31,7 +31,7 @@ pub mod kind {
     pub const DEVICE: u32 = 16;
     /// (action, runs), with a window as the context: a one-sided access.
     pub const ACCESS: u32 = 32;
-    /// (refused): the answer to the oldest `ACCESS` that asked for one.
+    /// (part): the answer to the oldest `ACCESS` that asked for one.
     pub const REPLY: u32 = 33;
 }
 

@@ -248,7 +248,7 @@ impl Core {
             kind::RECALL => self.on_recall(peer, context, second as i32, first),
             kind::DEVICE => self.on_device_frame(peer, [word, first, second], payload),
             kind::ACCESS => self.on_access(peer, [word, first, second], payload),
-            kind::REPLY => self.on_reply(peer, first != 0, payload),
+            kind::REPLY => self.on_reply(peer, first, payload),
             kind::RECALLED => self.complete_cancelled(send),
             _ => unreachable!("rank {peer} sent a frame of kind {kind}, which this version of Weft lacks"),
         }

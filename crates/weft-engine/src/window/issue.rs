@@ -24,6 +24,15 @@ pub const WANTS_REPLY: u32 = 1 << 31;
 const MOST_AWAITED: usize = 512 << 10;
 const MOST_REPLIES: usize = 4096;
 
+/// What a `REPLY` frame holds.
+pub mod reply {
+    /// The last of the data.
+    pub const END: u32 = 0;
+    pub const PART: u32 = 1;
+    /// Why the target refused this access or an earlier one.
+    pub const REFUSAL: u32 = 2;
+}
+
 pub enum Data {
     /// Cut into frames along with the target's memory.
     Borrowed(Region),
@@ -96,6 +105,8 @@ impl Operation {
 /// A reply that a frame asked for.
 struct Awaited {
     into: Region,
+    /// How much of it has come.
+    filled: usize,
     request: RequestId,
     /// It ends its access.
     is_last: bool,
@@ -192,16 +203,18 @@ impl Core {
     pub(crate) fn send_access(&mut self, peer: PeerId) -> Option<usize> {
         let traffic = &mut self.peers[peer].traffic;
         let operation = traffic.issuing.front_mut()?;
-        let frame_size = self.link.frame_size(peer, operation.len);
+        // The data of a get travels only in the reply, which the target cuts into frames itself.
+        let (longest, carried) = match operation.action {
+            Action::Get => (MOST_AWAITED / 2, 0),
+            _ => (self.link.frame_size(peer, operation.len + RUN), operation.len - operation.moved),
+        };
         let may_await = traffic.awaited_bytes < MOST_AWAITED && traffic.awaited.len() < MOST_REPLIES;
-        if !(may_await && self.link.has_room(peer, (operation.len - operation.moved + RUN).min(frame_size))) {
+        if !(may_await && self.link.has_room(peer, (carried + RUN).min(longest))) {
             return None;
         }
         let frame = &mut self.access_frame;
         frame.clear();
-        // A reply must fit the frames that every link takes.
-        let len =
-            operation.describe(frame, if operation.result.is_some() { weft_link::FRAME } else { frame_size });
+        let len = operation.describe(frame, longest);
         let mut runs = (frame.len() / RUN) as u32;
         match &operation.data {
             Data::Own(data) => frame.extend(data),
@@ -224,6 +237,7 @@ impl Core {
         if let Some(result) = &operation.result {
             traffic.awaited.push_back(Awaited {
                 into: result.slice(offset, len),
+                filled: 0,
                 request,
                 is_last,
                 covers: operation.number,
@@ -236,16 +250,20 @@ impl Core {
         Some(len)
     }
 
-    /// With `refused`, the payload says why the target refused this frame or an earlier one.
-    pub(crate) fn on_reply(&mut self, peer: PeerId, refused: bool, payload: &[u8]) {
+    pub(crate) fn on_reply(&mut self, peer: PeerId, part: u32, payload: &[u8]) {
         let traffic = &mut self.peers[peer].traffic;
-        let Awaited { into, request, is_last, covers } =
-            traffic.awaited.pop_front().expect("a reply was asked for");
-        traffic.awaited_bytes -= into.len();
-        let stored = match refused {
-            true => Err(Error::Refused { peer, cause: String::from_utf8_lossy(payload).into() }),
-            false => into.write(0, payload),
+        let awaited = traffic.awaited.front_mut().expect("a reply was asked for");
+        let stored = match part {
+            reply::REFUSAL => Err(Error::Refused { peer, cause: String::from_utf8_lossy(payload).into() }),
+            _ => awaited.into.write(awaited.filled, payload),
         };
+        awaited.filled += payload.len();
+        let (request, covers, is_last) =
+            (awaited.request, awaited.covers, awaited.is_last && part != reply::PART);
+        if part != reply::PART {
+            traffic.awaited_bytes -= awaited.into.len();
+            traffic.awaited.pop_front();
+        }
         match stored {
             Err(error) if self.requests[request].owner == Owner::Front => self.requests[request].note(error),
             Err(error) => drop(traffic.fault.get_or_insert(error)),

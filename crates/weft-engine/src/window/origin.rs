@@ -280,9 +280,9 @@ impl Core {
     ) -> Result<RequestId, Error> {
         let address = target.data.address.wrapping_add_signed(remote.offset as i64);
         let start = remote.layout.dense(remote.count).map(|start| address.wrapping_add_signed(start as i64));
-        if let Some(start) =
-            start.filter(|_| target.attachable && !self.peers[target.peer].traffic.is_unflushed())
-        {
+        let may_attach = target.attachable && !self.peers[target.peer].traffic.is_unflushed();
+        // A rank that is polling serves frames faster than the kernel copies.
+        if let Some(start) = start.filter(|_| may_attach && !self.link.is_attentive(target.peer)) {
             let (direction, buffer) = match access {
                 Access::Put(data) => {
                     (Direction::Write, Some(data).filter(|data| data.bytes() >= ATTACHED_PUT))

@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
 use weft_data::Layout;
-use weft_link::Header;
+use weft_link::{Header, Link};
 
 use super::action::Action;
-use super::issue::{RUN, WANTS_REPLY};
+use super::issue::{RUN, WANTS_REPLY, reply};
 use super::{Atomic, Control};
-use crate::buffer::Region;
+use crate::buffer::{Region, bytes_at};
 use crate::protocol::{decode, header, kind, split};
 use crate::{Buffer, Core, Error, PeerId};
 
@@ -94,42 +94,58 @@ impl Core {
     pub(crate) fn on_access(&mut self, peer: PeerId, [word, action, runs]: Header, payload: &[u8]) {
         let (wants_reply, (runs, data)) =
             (runs & WANTS_REPLY != 0, payload.split_at((runs & !WANTS_REPLY) as usize * RUN));
-        let mut reply = std::mem::take(&mut self.access_reply);
-        reply.clear();
-        let done =
-            self.serve(split(word).1, Action::decode(action), runs, data, wants_reply.then_some(&mut reply));
+        let mut copy = std::mem::take(&mut self.access_reply);
+        let served =
+            self.serve(split(word).1, Action::decode(action), runs, data, wants_reply.then_some(&mut copy));
         let refused = &mut self.peers[peer].traffic.refused;
-        *refused = refused.take().or(done.err());
-        match refused.take_if(|_| wants_reply) {
-            Some(error) => {
-                self.send_control(peer, header(kind::REPLY, 0, 1, 0), error.to_string().as_bytes())
+        match (refused.take().map_or(served, Err), wants_reply) {
+            (Ok(data), true) => self.reply(peer, data),
+            (Err(error), true) => {
+                self.send_control(
+                    peer,
+                    header(kind::REPLY, 0, reply::REFUSAL, 0),
+                    error.to_string().as_bytes(),
+                );
             }
-            None if wants_reply => self.send_control(peer, header(kind::REPLY, 0, 0, 0), &reply),
-            None => {}
+            (served, false) => *refused = served.err(),
         }
-        self.access_reply = reply;
+        self.access_reply = copy;
         // A thread may be waiting for this memory to change.
         self.stir();
     }
 
-    fn serve(
+    fn reply(&mut self, peer: PeerId, mut data: &[u8]) {
+        let longest = self.link.frame_size(peer, data.len());
+        while let Some((part, rest @ [_, ..])) = data.split_at_checked(longest) {
+            self.send_control(peer, header(kind::REPLY, 0, reply::PART, 0), part);
+            data = rest;
+        }
+        self.send_control(peer, header(kind::REPLY, 0, reply::END, 0), data);
+    }
+
+    /// Returns the reply's data, which lies in `copy` or in the window.
+    fn serve<'a>(
         &mut self,
         window: u32,
         action: Action,
         runs: &[u8],
         data: &[u8],
-        reply: Option<&mut Vec<u8>>,
-    ) -> Result<(), Error> {
+        mut copy: Option<&'a mut Vec<u8>>,
+    ) -> Result<&'a [u8], Error> {
         if action == Action::Flush || runs.is_empty() {
-            return Ok(());
+            return Ok(&[]);
         }
         let window =
             self.windows.get(window as usize).ok_or(Error::Attachment("is in a window that was closed"))?;
         let target = window.region(runs)?;
-        let previous = reply.map(|reply| {
-            reply.resize(target.len(), 0);
-            // SAFETY: the vector is left alone until this function returns.
-            unsafe { Region::plain_at(reply.as_mut_ptr(), reply.len()) }
+        if let (Action::Get, Some(start)) = (action, target.plain()) {
+            // SAFETY: the window stays open while the lock is held, and the reply is sent before that ends.
+            return Ok(unsafe { bytes_at(start, target.len()) });
+        }
+        let previous = copy.as_deref_mut().map(|copy| {
+            copy.resize(target.len(), 0);
+            // SAFETY: the vector is left alone until the access is done.
+            unsafe { Region::plain_at(copy.as_mut_ptr(), copy.len()) }
         });
         // Another thread may be waiting for this access, to read what the earlier ones wrote.
         fence(Ordering::Release);
@@ -155,6 +171,7 @@ impl Core {
                 let before = unsafe { Atomic::decode(decode(data)).apply(word, width) };
                 previous.map_or(Ok(()), |previous| previous.write(0, &before.to_le_bytes()[..width as usize]))
             }
-        }
+        }?;
+        Ok(copy.map_or(&[], |copy| copy))
     }
 }

@@ -180,6 +180,10 @@ impl ShmLink {
         Ok(())
     }
 
+    fn readers(&self) -> impl Iterator<Item = &Reader> {
+        self.senders.iter().filter_map(|&peer| Some(&self.peers[peer as usize].inbound.as_ref()?.reader))
+    }
+
     fn lose(&mut self, peer: PeerId, cause: io::Error) {
         if !std::mem::replace(&mut self.peers[peer as usize].lost, true) {
             self.lost.push((peer, cause));
@@ -328,9 +332,7 @@ impl Link for ShmLink {
     }
 
     fn set_sleeping(&mut self, sleeping: bool) {
-        for inbound in self.senders.iter().filter_map(|&peer| self.peers[peer as usize].inbound.as_ref()) {
-            inbound.reader.set_sleeping(sleeping);
-        }
+        self.readers().for_each(|reader| reader.set_sleeping(sleeping));
         for &peer in &self.receivers {
             if let Some(outbound) = self.peers[peer as usize].outbound.as_mut().filter(|end| end.wants_room) {
                 outbound.writer.set_sleeping(sleeping);
@@ -338,6 +340,14 @@ impl Link for ShmLink {
             }
         }
         fence(Ordering::SeqCst);
+    }
+
+    fn set_attentive(&mut self, attentive: bool) {
+        self.readers().for_each(|reader| reader.set_attentive(attentive));
+    }
+
+    fn is_attentive(&self, peer: PeerId) -> bool {
+        self.peers[peer as usize].outbound.as_ref().is_some_and(|end| end.writer.is_reader_attentive())
     }
 
     fn events(&self) -> Option<BorrowedFd<'_>> {

@@ -61,6 +61,7 @@ struct Bytes<const N: usize>(std::cell::UnsafeCell<[u8; N]>);
 struct Shared {
     reader_sleeps: Apart<AtomicBool>,
     writer_sleeps: Apart<AtomicBool>,
+    reader_is_attentive: Apart<AtomicBool>,
     /// Stored by the reader with release order, once it has finished with what lies before.
     consumed: Apart<Position<AtomicU32>>,
     /// The reader's word for handing cells back, also stored with release order.
@@ -211,6 +212,10 @@ impl Writer {
         Some((place, flag))
     }
 
+    pub fn is_reader_attentive(&self) -> bool {
+        self.ring.shared().reader_is_attentive.0.load(Relaxed)
+    }
+
     /// After a push: whether the reader must be woken.
     #[inline(always)]
     pub fn take_sleeper(&self) -> bool {
@@ -296,6 +301,10 @@ impl Reader {
         }
     }
 
+    pub fn set_attentive(&self, attentive: bool) {
+        self.ring.shared().reader_is_attentive.0.store(attentive, Relaxed);
+    }
+
     pub fn set_sleeping(&self, sleeping: bool) {
         self.ring.shared().reader_sleeps.0.store(sleeping, Relaxed);
     }
@@ -314,6 +323,7 @@ mod tests {
         let shared = Mapped::from(unsafe {
             (&raw mut (*fields).reader_sleeps).write(Apart::default());
             (&raw mut (*fields).writer_sleeps).write(Apart::default());
+            (&raw mut (*fields).reader_is_attentive).write(Apart::default());
             (&raw mut (*fields).consumed).write(Apart::default());
             (&raw mut (*fields).handed_back).write(Apart::default());
             (&raw mut (*fields).slots).write(Default::default());
