@@ -8,7 +8,7 @@ use crate::bounds::Bounds;
 use crate::copy::Copier;
 use crate::shape::{Placed, Shape};
 use crate::signature::Signature;
-use crate::walk::{self, EachRun, Visitor};
+use crate::walk::{self, EachRun, EachStride, Stride, Visitor};
 
 /// How deeply a layout may nest after normalisation. It bounds the stack that a copy needs.
 pub const MAX_DEPTH: usize = 1024;
@@ -236,6 +236,11 @@ impl Layout {
         let mut each = EachRun::new(visit);
         self.walk(offset, len, &mut each);
         each.flush();
+    }
+
+    /// As [`runs`](Self::runs), but regular runs are given together, and runs that touch may stay apart.
+    pub fn strides(&self, offset: usize, len: usize, visit: impl FnMut(Stride)) {
+        self.walk(offset, len, &mut EachStride(visit));
     }
 
     #[inline]

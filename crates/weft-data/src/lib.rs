@@ -18,3 +18,4 @@ pub use array::{Distribution, Order, Slice, Spread};
 pub use element::Element;
 pub use layout::{Layout, LayoutError, MAX_DEPTH};
 pub use reduce::{Kernel, Op};
+pub use walk::Stride;

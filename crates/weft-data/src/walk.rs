@@ -105,6 +105,35 @@ fn descend(branches: &Branches, at: isize, offset: usize, mut len: usize, to: &m
     }
 }
 
+/// Runs of one length at equal distances.
+#[derive(Clone, Copy, Debug)]
+pub struct Stride {
+    /// The offset of the first from the base.
+    pub at: isize,
+    /// The bytes in each.
+    pub len: usize,
+    /// The distance from the start of one to the start of the next.
+    pub step: isize,
+    /// How many there are.
+    pub count: usize,
+}
+
+/// Hands strides to a closure.
+pub(crate) struct EachStride<F>(pub F);
+
+impl<F: FnMut(Stride)> Visitor for EachStride<F> {
+    fn run(&mut self, at: isize, len: usize) {
+        (self.0)(Stride { at, len, step: len as isize, count: 1 });
+    }
+
+    fn strided(&mut self, item: &Shape, at: isize, stride: isize, count: usize) {
+        match *item {
+            Shape::Run(len) if count > 1 => (self.0)(Stride { at, len, step: stride, count }),
+            _ => (0..count).for_each(|index| range(item, step(at, stride, index), 0, item.size(), self)),
+        }
+    }
+}
+
 /// Hands runs to a closure, each once it is known not to continue.
 pub(crate) struct EachRun<F> {
     visit: F,

@@ -35,11 +35,24 @@ impl<'a> Buffer<'a> {
 
     /// The address of its data, if that is one run of host memory.
     #[inline(always)]
-    pub(crate) fn plain(&self) -> Option<*mut u8> {
+    pub fn plain(&self) -> Option<*mut u8> {
         self.layout
             .dense(self.count)
             .filter(|_| !self.is_on_gpu)
             .map(|offset| self.base.wrapping_offset(offset))
+    }
+
+    /// Copies its packed bytes from `offset` on to `into`.
+    pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
+        assert!(offset + into.len() <= self.bytes());
+        // SAFETY: the range was just checked, and `into` is borrowed exclusively.
+        unsafe { self.region().read(offset, into.as_mut_ptr(), into.len()) }
+    }
+
+    /// Stores `data` as its packed bytes from `offset` on.
+    pub fn write(&self, offset: usize, data: &[u8]) -> Result<(), Error> {
+        assert!(offset + data.len() <= self.bytes());
+        self.region().write(offset, data)
     }
 
     #[inline(always)]
