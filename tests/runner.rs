@@ -112,7 +112,23 @@ macro_rules! everywhere {
 everywhere!("standard": attributes cartesian collectives communicators datatypes environment errors);
 everywhere!("standard": probe reductions requests send threads traffic);
 everywhere!("standard": intercomm neighbours);
+everywhere!("standard": files);
 everywhere!("promises": bad_input cancel_send);
+
+#[test]
+fn file_faults() {
+    let program = Program::build("promises/file_faults", "standard");
+    program.passes("shm", 1);
+    program.passes("shm", 2);
+    program.passes("tcp", 3);
+}
+
+#[test]
+fn representations() {
+    for (abi, ranks) in ABIS.into_iter().zip([3, 2, 1]) {
+        Program::build("promises/representations", abi).passes("shm", ranks);
+    }
+}
 
 #[test]
 fn progress() {

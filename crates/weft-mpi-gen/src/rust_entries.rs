@@ -10,6 +10,9 @@ use crate::functions::{Function, Parameter, Shape, Target, functions};
 use crate::kinds::Kind;
 use crate::{Abi, fortran, join};
 
+/// The errors of these go to the handler of `MPI_FILE_NULL`, unless they name a file themselves.
+const FILELESS: [&str; 4] = ["MPI_File_open", "MPI_File_close", "MPI_File_delete", "MPI_Register_datarep"];
+
 /// Rust source: the bodies, and for each ABI the entry points and the exported table of them.
 pub fn rust_entries() -> String {
     let functions = functions();
@@ -63,8 +66,11 @@ fn body(function: &Function, names: &[String]) -> String {
         (Kind::Handle("comm"), Shape::Value) => Some(format!("Owner::Comm(a{i})")),
         (Kind::Handle("session"), Shape::Value) => Some(format!("Owner::Session(a{i})")),
         (Kind::Handle("win"), Shape::Value) => Some(format!("Owner::Win(a{i})")),
+        (Kind::Handle("file"), Shape::Value) => Some(format!("Owner::File(a{i})")),
         _ => None,
     });
+    let owner =
+        if FILELESS.contains(&&function.name[..]) { Some("Owner::File(0)".to_owned()) } else { owner };
     let owner = if function.quiet { "Owner::Caller" } else { owner.as_deref().unwrap_or("Owner::Process") };
     match function.result {
         None => format!("boundary(call, {owner}, #[inline(always)] move || {work})"),

@@ -3,10 +3,10 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::abi::{self, Abi, Class, Kind, NamedComm};
+use crate::abi::{self, Abi, Class, Kind, NamedComm, NamedFile};
 use crate::args::{Encode, Language, Parameter, Width};
 use crate::error::{Error, Result};
-use crate::objects::{Comm, Errhandler, HandlerSlot, Session, Win, codes};
+use crate::objects::{Comm, Errhandler, File, HandlerSlot, Session, Win, codes};
 use crate::registry::{Entry, Id};
 use crate::runtime;
 
@@ -39,6 +39,8 @@ pub enum Owner {
     Comm(usize),
     Session(usize),
     Win(usize),
+    /// That file's, or else the one of `MPI_FILE_NULL`.
+    File(usize),
     Process,
     /// Nobody's: they are just returned.
     Caller,
@@ -83,6 +85,7 @@ fn raise(call: Call, owner: Owner, error: Error) -> i32 {
         Owner::Comm(word) => Id::from_word(abi, Kind::Comm, word),
         Owner::Session(word) => Id::from_word(abi, Kind::Session, word),
         Owner::Win(word) => Id::from_word(abi, Kind::Win, word),
+        Owner::File(word) => Id::from_word(abi, Kind::File, word).or(Some(Id::named(NamedFile::Null))),
         Owner::Process => None,
         Owner::Caller => return code,
     };
@@ -91,7 +94,10 @@ fn raise(call: Call, owner: Owner, error: Error) -> i32 {
 
     // An error with no object goes to MPI_COMM_SELF since MPI 4, and went to MPI_COMM_WORLD before.
     // Programs of both ages run here, so it goes to whichever has been given a handler.
-    let handler_of = |id| Some((handler_slot(id)?.get(), id));
+    let handler_of = |id| {
+        let (slot, object) = File::handler(id).or_else(|| Some((handler_slot(id)?, id)))?;
+        Some((slot.get(), object))
+    };
     let given = |id| Some((Entry::<Errhandler>::find(id)?.hold(), Id::named(NamedComm::Null)));
     let process = || {
         let comms = [NamedComm::CommSelf, NamedComm::CommWorld].map(Id::named);

@@ -89,7 +89,7 @@ impl Id {
     }
 
     #[inline(always)]
-    fn is(self, kind: Kind) -> bool {
+    pub fn is(self, kind: Kind) -> bool {
         (self.0 >> KIND_SHIFT) & 15 == kind as u32
     }
 

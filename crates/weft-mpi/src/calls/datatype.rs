@@ -209,30 +209,32 @@ pub fn pack_size(count: Int, datatype: Handle<Datatype>, comm: Handle<Comm>, siz
     size.give(bytes.and_then(|bytes| isize::try_from(bytes).ok()))
 }
 
-/// The part of a packed buffer that holds `region`'s data from `position` on, and where that part ends.
-fn packed_part(buffer: Address, size: Int, position: Int, region: Region) -> Result<(Region, usize)> {
+/// The part of a packed buffer that holds `bytes` of data from `position` on, and where that part ends.
+pub(super) fn packed_part(
+    buffer: Address,
+    size: Int,
+    position: Int,
+    bytes: usize,
+) -> Result<(Region, usize)> {
     let (room, start) = (size.length()?, position.length()?);
-    let end = start + region.bytes();
+    let end = start + bytes;
     if end > room {
         return Err(size.refuse(Class::Truncate, format_args!("but the data ends at byte {end}")));
     }
     let byte = Entry::find(Id::named(NamedDatatype::Byte)).expect("it is predefined");
-    Ok((
-        Region::new(buffer, Int { value: region.bytes() as isize, ..size }, byte)?.shifted(position.value),
-        end,
-    ))
+    Ok((Region::new(buffer, Int { value: bytes as isize, ..size }, byte)?.shifted(position.value), end))
 }
 
 pub fn pack(data: Data, buffer: Address, size: Int, position: Out<Int>, comm: Handle<Comm>) -> Result {
     let (comm, region) = (comm.get()?, data.region()?);
-    let (packed, end) = packed_part(buffer, size, position.get()?, region)?;
+    let (packed, end) = packed_part(buffer, size, position.get()?, region.bytes())?;
     comm.engine.copy(region.buffer(), packed.buffer())?;
     position.give(end)
 }
 
 pub fn unpack(buffer: Address, size: Int, position: Out<Int>, data: Data, comm: Handle<Comm>) -> Result {
     let (comm, region) = (comm.get()?, data.region()?);
-    let (packed, end) = packed_part(buffer, size, position.get()?, region)?;
+    let (packed, end) = packed_part(buffer, size, position.get()?, region.bytes())?;
     comm.engine.copy(packed.buffer(), region.buffer())?;
     position.give(end)
 }

@@ -29,7 +29,7 @@ pub fn session_get_errhandler(session: Handle<Session>, errhandler: Slot<Errhand
     errhandler.give(session.get()?.errhandler.get().share())
 }
 
-fn call(handler: &HandlerSlot, object: Id, code: Int) {
+pub(super) fn call(handler: &HandlerSlot, object: Id, code: Int) {
     handler.get().invoke(code.abi(), object, code.int(), "the program called the error handler");
 }
 

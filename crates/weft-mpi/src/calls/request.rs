@@ -33,6 +33,7 @@ pub fn cancel(slot: Slot<Request>) -> Result {
             Request::General(general) => return general.cancel(),
             // Cancelling one half could not be told from cancelling both, so neither is cancelled.
             Request::Exchange { .. } => return Ok(()),
+            Request::File(..) => return Ok(()),
         },
     };
     operation.request().inspect(|&request| engine.lock().cancel(request));
@@ -61,6 +62,7 @@ pub fn request_free(slot: Slot<Request>) -> Result {
             engine.lock().detach(*send, Some(Box::new(copy)));
             detach(*receive);
         }
+        Request::File(..) => {}
         Request::General(general) => {
             slot.set(Request::null());
             return half_free(&request.hold(), general);

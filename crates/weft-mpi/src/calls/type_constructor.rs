@@ -39,15 +39,6 @@ impl Recipe {
         new.create(Datatype::new(layout?, self, false))
     }
 
-    /// A displacement in bytes. The constructors without an `h` count the old type's extents.
-    fn bytes(&self, displacement: isize, old: &Layout) -> Result<isize> {
-        let in_extents =
-            matches!(self.combiner, Combiner::Vector | Combiner::Indexed | Combiner::IndexedBlock);
-        Ok(displacement
-            .checked_mul(if in_extents { old.extent() } else { 1 })
-            .ok_or(LayoutError::Overflow)?)
-    }
-
     fn strided(mut self, count: Int, block: Int, stride: Int, old: Old, new: New) -> Result {
         let (count, block, old) = (self.count(count)?, self.note(block).length()?, self.layout(old)?);
         let stride = self.note(stride).value;
@@ -153,21 +144,7 @@ pub fn type_create_struct(
     let lengths = recipe.array(lengths, count, Int::length)?;
     let offsets = recipe.array(displacements, count, |at| Ok(at.value))?;
     let layouts = types.read_with(count, |old| recipe.layout(old))?;
-    let mut layout = Layout::structure((0..count).map(|i| (lengths[i], offsets[i], layouts[i])))?;
-
-    // MPI-1's MPI_LB and MPI_UB set one bound each.
-    let marks = |marker| {
-        let fields = recipe.datatypes.iter().zip(&offsets).zip(&lengths);
-        fields
-            .filter(move |((old, _), length)| old.id() == Id::named(marker) && **length > 0)
-            .map(|((_, &at), _)| at)
-    };
-    let (lower, upper) = (marks(NamedDatatype::Lb).min(), marks(NamedDatatype::Ub).max());
-    if lower.or(upper).is_some() {
-        let upper = upper.unwrap_or(layout.lower_bound() + layout.extent());
-        let lower = lower.unwrap_or(layout.lower_bound());
-        layout = layout.resized(lower, upper.checked_sub(lower).ok_or(LayoutError::Overflow)?)?;
-    }
+    let layout = recipe.structure(&lengths, &offsets, layouts.into_iter())?;
     recipe.finish(Ok(layout), new)
 }
 

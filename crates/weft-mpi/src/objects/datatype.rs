@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
-use weft_data::{Element, Layout};
+use weft_data::{Element, Layout, LayoutError};
 
 use super::Attributes;
 use crate::abi::{Combiner, Listed, NamedDatatype};
 use crate::args::{Int, Width};
 use crate::error::{Result, fail};
-use crate::registry::Entry;
+use crate::registry::{Entry, Id};
 
 /// How many constructors may be stacked. It bounds the recursion that drops a datatype.
 const MAX_NESTING: usize = 4096;
@@ -54,6 +54,40 @@ impl Recipe {
             Width::Large => self.large_counts.push(argument.value),
         }
         argument
+    }
+
+    /// A displacement in bytes. The constructors without an `h` count the old type's extents.
+    pub fn bytes(&self, displacement: isize, old: &Layout) -> Result<isize> {
+        let in_extents =
+            matches!(self.combiner, Combiner::Vector | Combiner::Indexed | Combiner::IndexedBlock);
+        Ok(displacement
+            .checked_mul(if in_extents { old.extent() } else { 1 })
+            .ok_or(LayoutError::Overflow)?)
+    }
+
+    /// The layout of a structure whose fields have been noted, and have the layouts `olds`.
+    pub fn structure<'a>(
+        &self,
+        lengths: &[usize],
+        offsets: &[isize],
+        olds: impl Iterator<Item = &'a Layout>,
+    ) -> Result<Layout> {
+        let mut layout = Layout::structure(olds.enumerate().map(|(i, old)| (lengths[i], offsets[i], old)))?;
+
+        // MPI-1's MPI_LB and MPI_UB set one bound each.
+        let marks = |marker| {
+            let fields = self.datatypes.iter().zip(offsets).zip(lengths);
+            fields
+                .filter(move |((old, _), length)| old.id() == Id::named(marker) && **length > 0)
+                .map(|((_, &at), _)| at)
+        };
+        let (lower, upper) = (marks(NamedDatatype::Lb).min(), marks(NamedDatatype::Ub).max());
+        if lower.or(upper).is_some() {
+            let upper = upper.unwrap_or(layout.lower_bound() + layout.extent());
+            let lower = lower.unwrap_or(layout.lower_bound());
+            layout = layout.resized(lower, upper.checked_sub(lower).ok_or(LayoutError::Overflow)?)?;
+        }
+        Ok(layout)
     }
 
     pub fn note_datatype(&mut self, datatype: &Entry<Datatype>) -> Result {

@@ -48,9 +48,11 @@ pub struct HandlerSlot(Mutex<Arc<Entry<Errhandler>>>);
 
 impl HandlerSlot {
     pub fn fatal() -> HandlerSlot {
-        let fatal =
-            Entry::<Errhandler>::find(Id::named(NamedErrhandler::ErrorsAreFatal)).expect("it is predefined");
-        HandlerSlot(Mutex::new(fatal.hold()))
+        HandlerSlot::named(NamedErrhandler::ErrorsAreFatal)
+    }
+
+    pub fn named(name: NamedErrhandler) -> HandlerSlot {
+        HandlerSlot(Mutex::new(Entry::<Errhandler>::find(Id::named(name)).expect("it is predefined").hold()))
     }
 
     /// A slot for an object of `kind`.

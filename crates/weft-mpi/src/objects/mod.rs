@@ -3,11 +3,14 @@
 mod attributes;
 pub mod codes;
 mod comm;
+mod datarep;
 mod datatype;
 mod errhandler;
+mod file;
 mod info;
 mod op;
 mod region;
+mod representation;
 mod request;
 mod topology;
 mod win;
@@ -16,11 +19,14 @@ use parking_lot::Mutex;
 
 pub use attributes::{Attributed, Attributes, Keyval, Value};
 pub use comm::{Comm, Group, Session};
+pub use datarep::{Datarep, Registered};
 pub use datatype::{Datatype, Recipe};
 pub use errhandler::{Errhandler, HandlerSlot};
+pub use file::{File, ViewTypes};
 pub use info::Info;
 pub use op::Op;
 pub use region::{Data, Packed, Region, Together, Varying};
+pub use representation::Representation;
 pub use request::{General, Operation, Pending, Persistent, Request, State};
 pub use topology::{Cartesian, Edges, Graph, Topology};
 pub use win::{Epoch, Win};
@@ -34,9 +40,6 @@ pub struct Message {
     pub claimed: Mutex<Option<weft_engine::Message>>,
     pub comm: Id,
 }
-
-/// Not built: only the null handle exists.
-pub enum File {}
 
 macro_rules! handled {
     ($($object:ident: $named:ident),*) => {$(

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use weft_data::Layout;
 use weft_engine::{Buffer, Engine};
+use weft_io::Memory;
 
 use super::Datatype;
 use crate::abi::Class;
@@ -110,6 +111,15 @@ impl Region {
     pub fn buffer(self) -> Buffer<'static> {
         // SAFETY: the standard asks of the program what the engine asks of us.
         unsafe { Buffer::new(ptr::with_exposed_provenance_mut(self.base), self.count, &self.datatype.layout) }
+    }
+
+    pub fn base(self) -> usize {
+        self.base
+    }
+
+    pub fn memory(self) -> Memory {
+        // SAFETY: as in `buffer`.
+        unsafe { Memory::new(ptr::with_exposed_provenance_mut(self.base), self.count, &self.datatype.layout) }
     }
 }
 

@@ -91,6 +91,8 @@ pub enum Request {
         copy: Mutex<Packed>,
     },
     General(General),
+    /// An access to a file, and that file.
+    File(weft_io::Task, Id),
 }
 
 pub struct Persistent {
@@ -226,6 +228,7 @@ impl Pending {
                 Request::Persistent(persistent) => persistent.current().state(core),
                 Request::Exchange { send, receive, .. } if core.is_done(*send) => receive.state(core),
                 Request::General(general) if general.complete.load(Acquire) => State::Complete,
+                Request::File(task, _) if task.result().is_some() => State::Complete,
                 _ => State::Running,
             },
         }
@@ -249,6 +252,10 @@ impl Pending {
             Request::Exchange { send, receive, .. } => {
                 let sent = Operation::new(*send).finish(engine, status, consume);
                 receive.finish(engine, status, consume).and(sent)
+            }
+            Request::File(task, file) => {
+                let moved = task.result().expect("it is not running").clone();
+                status.report_access(moved).map_err(|error| error.on(*file))
             }
             Request::General(general) if consume => general.query(status).and(general.free()),
             Request::General(general) => general.query(status),
