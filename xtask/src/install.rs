@@ -2,16 +2,17 @@
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
 use pico_args::Arguments;
 
-use crate::tools::{cargo, no_more, run, target};
+use crate::tools::{cargo, no_more, root, run, target};
 
 /// The other names of `bin/weft`.
 const COMMANDS: &[&str] =
-    &["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "oshrun", "oshcc", "oshcxx", "oshc++"];
+    &["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "oshrun", "oshcc", "oshcxx", "oshc++", "nvshmrun"];
 
 /// How far the compiler optimises.
 #[derive(Clone, Copy)]
@@ -67,7 +68,35 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
     let cc = env::var("CC").unwrap_or_else(|_| "cc".to_owned());
     weft_mpi_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
     weft_shmem_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
+    stage_nvshmem(tree, &cc)?;
     merge(tree, prefix)
+}
+
+/// NVSHMEM's headers call `libweft.so` by its own names, so its libraries are only there for link lines to find.
+fn stage_nvshmem(tree: &Path, cc: &str) -> Result<()> {
+    let source = root().join("crates/weft-nvshmem");
+    for (from, to) in [
+        ("include", "include"),
+        ("include/weft/nvshmem", "include/weft/nvshmem"),
+        ("cmake", "lib/cmake/nvshmem"),
+    ] {
+        for entry in fs::read_dir(source.join(from))? {
+            Some(entry?.path())
+                .filter(|path| path.is_file())
+                .map_or(Ok(()), |file| copy(&file, &tree.join(to)))?;
+        }
+    }
+    for name in ["libnvshmem_host.so", "libnvshmem.so"] {
+        symlink("libweft.so", tree.join("lib").join(name))?;
+    }
+    // CUDA's linker warns of an archive with nothing in it.
+    let (object, mut words) = (tree.join("nothing.o"), cc.split_whitespace());
+    run(Command::new(words.next().unwrap_or("cc"))
+        .args(words)
+        .args(["-c", "-xc", "/dev/null", "-o"])
+        .arg(&object))?;
+    run(Command::new("ar").arg("rc").arg(tree.join("lib/libnvshmem_device.a")).arg(&object))?;
+    Ok(fs::remove_file(object)?)
 }
 
 fn copy(file: &Path, folder: &Path) -> Result<()> {

@@ -72,11 +72,7 @@ impl Peer {
         if !prefix.join("bin/mpiexec").exists() {
             eprintln!("Installing {} in {}", self.name, prefix.display());
             match self.source {
-                Source::Conda(_, packages) => run(Command::new("micromamba")
-                    .args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"])
-                    .arg(&prefix)
-                    .args(packages)
-                    .stdout(Stdio::null()))?,
+                Source::Conda(_, packages) => conda(&prefix, packages)?,
                 Source::Intel => {
                     run(Command::new("python3").args(["-m", "venv"]).arg(&prefix))?;
                     run(Command::new(prefix.join("bin/pip")).args([
@@ -92,7 +88,14 @@ impl Peer {
     }
 }
 
-fn cache() -> Result<PathBuf> {
+/// Makes an environment from conda-forge.
+pub fn conda(prefix: &Path, arguments: &[&str]) -> Result<()> {
+    let create = ["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"];
+    run(Command::new("micromamba").args(create).arg(prefix).args(arguments).stdout(Stdio::null()))
+}
+
+/// The folder for what is installed from conda-forge.
+pub fn cache() -> Result<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let shared = || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
     let folder = variable("WEFT_PEERS").or_else(|| Some(shared()?.join("weft-peers")));

@@ -51,6 +51,16 @@ pub fn select(list: Option<String>, known: &[&'static str]) -> Result<Vec<&'stat
     words.map(find).collect()
 }
 
+/// A folder in cargo's output with these packages from PyPI, installed on first use.
+pub fn wheels(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let folder = target()?.join(name);
+    if !folder.exists() {
+        let pip = ["-m", "pip", "install", "--quiet", "--no-deps", "--target"];
+        run(Command::new("python3").args(pip).arg(&folder).args(packages))?;
+    }
+    Ok(folder)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -88,7 +88,7 @@ impl Launcher for Client {
 }
 
 /// Connects, and checks the listener's owner before the key is shown: anyone may bind a free abstract name.
-fn connect(socket: &str) -> io::Result<UnixStream> {
+pub(crate) fn connect(socket: &str) -> io::Result<UnixStream> {
     let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket)?)?;
     if !is_own_user(&peer(&stream)?) {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it runs as another user"));

@@ -2,6 +2,7 @@
 
 mod client;
 pub mod foreign;
+mod rendezvous;
 pub mod wire;
 
 use std::io::{self, Write};
@@ -9,6 +10,7 @@ use std::io::{self, Write};
 use client::Client;
 pub use client::{is_own_user, peer};
 use foreign::Foreign;
+pub use rendezvous::UniqueId;
 use wire::{Seat, Ticket};
 
 /// Why a rank could not join its job or talk to its launcher.
@@ -30,6 +32,9 @@ pub enum BootError {
     /// The launcher is gone, or cannot be reached from here.
     #[error("cannot reach the launcher named by {variable}: {0}", variable = Ticket::VARIABLE)]
     Unreachable(#[source] io::Error),
+    /// The processes that were given a [`UniqueId`] did not all come together.
+    #[error("cannot meet the other holders of the unique id: {0}")]
+    Rendezvous(#[source] io::Error),
     /// A card is longer than [`wire::CARD_LIMIT`].
     #[error("a card of {0} bytes is over the limit of {limit}", limit = wire::CARD_LIMIT)]
     CardTooLong(usize),

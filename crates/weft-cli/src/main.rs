@@ -39,7 +39,7 @@ fn dispatch(args: &[OsString]) -> Result<u8> {
     let Some((name, args)) = args.split_first() else { bail!("{HELP}") };
     // The stem, so that links such as `mpirun.openmpi` work.
     match Path::new(name).file_stem().and_then(|name| name.to_str()) {
-        Some("mpiexec" | "mpirun" | "oshrun") => return run::main(args),
+        Some("mpiexec" | "mpirun" | "oshrun" | "nvshmrun") => return run::main(args),
         Some("mpicc") => return wrapper::main(Language::C, Front::Mpi, args),
         Some("mpicxx" | "mpic++" | "mpiCC") => return wrapper::main(Language::Cxx, Front::Mpi, args),
         Some("oshcc") => return wrapper::main(Language::C, Front::Shmem, args),

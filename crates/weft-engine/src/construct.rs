@@ -109,6 +109,15 @@ impl Engine {
         self.collective(comm, unsafe { allgather(table.as_mut_ptr()) }).map(|()| table)
     }
 
+    /// Every rank's words.
+    pub fn allgather_words<const N: usize>(
+        &self,
+        comm: &Comm,
+        own: [u64; N],
+    ) -> Result<Vec<[u64; N]>, Error> {
+        self.allgather(comm, own)
+    }
+
     /// Ends a communicator. Its pending requests still complete.
     pub fn free(&self, comm: &Comm) {
         self.lock().contexts.free(comm.context);

@@ -21,6 +21,8 @@ pub struct Allocation {
     pub shareable: bool,
     /// Whether [`Context::order`] is known to have been applied to it.
     pub ordered: bool,
+    /// Whether it is part of a symmetric heap, where running kernels wait for what the host writes.
+    pub polled: bool,
 }
 
 /// The GPU behind a context.
@@ -93,6 +95,12 @@ pub trait Context: Send + Sync {
     /// # Safety
     /// Both ranges are valid, and apart.
     unsafe fn copy(&self, to: u64, from: u64, len: usize) -> Result<(), Error>;
+
+    /// Writes an aligned word of 4 or 8 bytes at once, with no turn on the GPU, and waits. Some GPUs cannot.
+    ///
+    /// # Safety
+    /// The word is valid.
+    unsafe fn store(&self, to: u64, value: u64, len: usize) -> Result<(), Error>;
 
     /// As [`copy`](Self::copy), for two rows of `width` bytes, each pitch bytes after the first.
     ///

@@ -4,6 +4,7 @@
 //! reaches the hardware only through the traits in [`driver`]. Nothing here talks to another process.
 
 mod cuda;
+pub mod device;
 pub mod driver;
 mod export;
 mod gpu;
@@ -35,6 +36,9 @@ pub enum Error {
         /// What it reported.
         cause: String,
     },
+    /// A GPU is needed, and none can be used.
+    #[error("no CUDA driver (libcuda.so.1) is installed")]
+    NoDriver,
     /// The program passed more bytes than it allocated.
     #[error("the GPU buffer runs {0} bytes past the end of its allocation")]
     Overrun(u64),

@@ -126,7 +126,7 @@ impl Region {
     /// `out` is valid for writing `len` bytes.
     pub unsafe fn download(&self, offset: usize, out: *mut u8, len: usize) -> Result<(), Error> {
         let dense = self.run(offset, len)?;
-        if let Some(address) = dense.filter(|_| len > BOUNCED_DOWNLOAD) {
+        if let Some(address) = dense.filter(|_| len > BOUNCED_DOWNLOAD && !self.allocation.polled) {
             // SAFETY: the caller vouches for `out`, and the region's maker for the region.
             return unsafe { self.gpu.context.copy(out as u64, address, len) };
         }
@@ -135,7 +135,9 @@ impl Region {
             // SAFETY: as above; the bounce buffer is ours while `scratch` is held, and `len` fits it.
             unsafe {
                 match dense {
-                    Some(address) => self.gpu.context.copy(scratch.host() as u64, address, len)?,
+                    Some(address) => {
+                        self.gpu.context.copy(scratch.host() as u64, address + done as u64, len)?
+                    }
                     None => self
                         .start(Direction::Pack, offset + done, scratch.device, len, true, &scratch)?
                         .wait()?,
@@ -171,6 +173,10 @@ impl Region {
         unsafe {
             if len == 0 {
                 return Ok(());
+            } else if self.allocation.polled {
+                return bounces(len).try_for_each(|(done, len)| {
+                    self.upload_polled(to + done as u64, &data[done..][..len], scratch)
+                });
             } else if len == 1 || len >= SHORT_COPY || self.gpu.card().concurrent {
                 return context.copy(to, data.as_ptr() as u64, len);
             }
@@ -181,6 +187,41 @@ impl Region {
                 bounce.add(width + ROW_GAP).copy_from_nonoverlapping(data[pitch..].as_ptr(), width);
                 context.copy_rows((to, pitch), (bounce as u64, width + ROW_GAP), width)?;
             }
+        }
+        Ok(())
+    }
+
+    /// A kernel may see this arrive, so no aligned word is cut in two. It all goes through the bounce buffer.
+    ///
+    /// # Safety
+    /// As for [`upload_run`](Self::upload_run), and `data` fits the bounce buffer.
+    unsafe fn upload_polled(&self, mut to: u64, mut data: &[u8], scratch: &Scratch) -> Result<(), Error> {
+        let (context, bounce) = (&self.gpu.context, scratch.host());
+        let is_plain = data.len() >= SHORT_COPY || self.gpu.card().concurrent;
+        while !data.is_empty() {
+            let fits = |len: usize| !is_plain && data.len() >= len && to.is_multiple_of(len.min(8) as u64);
+            let word = [8, 4].into_iter().find(|&len| fits(len));
+            // SAFETY: by the caller's contract, and two rows of a short copy fit the bounce buffer.
+            let done = unsafe {
+                let store = |len: usize| {
+                    let value = data[..len].iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
+                    context.store(to, value, len).is_ok()
+                };
+                if fits(16) {
+                    let width = data.len() / 16 * 8;
+                    bounce.copy_from_nonoverlapping(data.as_ptr(), width);
+                    bounce.add(width + ROW_GAP).copy_from_nonoverlapping(data[width..].as_ptr(), width);
+                    context
+                        .copy_rows((to, width), (bounce as u64, width + ROW_GAP), width)
+                        .map(|()| 2 * width)?
+                } else if let Some(len) = word.filter(|&len| store(len)) {
+                    len
+                } else {
+                    bounce.copy_from_nonoverlapping(data.as_ptr(), data.len());
+                    context.copy(to, bounce as u64, data.len()).map(|()| data.len())?
+                }
+            };
+            (to, data) = (to + done as u64, &data[done..]);
         }
         Ok(())
     }

@@ -137,8 +137,15 @@ impl Process {
             }
             base = (taken.base + taken.len + 1).next_multiple_of(256);
         }
-        let allocation =
-            Allocation { context: self.number, id: id as u64, base, len, shareable, ordered: true };
+        let allocation = Allocation {
+            context: self.number,
+            id: id as u64,
+            base,
+            len,
+            shareable,
+            ordered: true,
+            polled: false,
+        };
         space.mapped.insert(base, (allocation, memory.as_mut_ptr() as u64));
         allocation
     }
@@ -313,6 +320,12 @@ impl Context for Process {
         // SAFETY: `resolve` checks the GPU's side, and the caller vouches for the host's.
         unsafe { host(to).copy_from(host(from), len) };
         Ok(())
+    }
+
+    unsafe fn store(&self, to: u64, value: u64, len: usize) -> Result<(), Error> {
+        assert!(to.is_multiple_of(len as u64), "a word is misaligned");
+        // SAFETY: by the caller's contract.
+        unsafe { self.copy(to, &raw const value as u64, len) }
     }
 
     unsafe fn copy_rows(&self, to: (u64, usize), from: (u64, usize), width: usize) -> Result<(), Error> {

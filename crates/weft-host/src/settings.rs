@@ -106,6 +106,8 @@ settings! {
     link: LinkChoice = "WEFT_LINK" or LinkChoice::Shm,
     /// Whether a helper thread advances nonblocking operations while the program computes.
     progress: Switch = "WEFT_PROGRESS" or Switch::On,
+    /// Whether NVSHMEM's PEs map each other's heaps. If not, all that they exchange goes through the host.
+    gpu_mapping: Switch = "WEFT_GPU_MAPPING" or Switch::On,
     /// Whether large messages may be copied straight between processes by the kernel.
     cross_memory: Switch = "WEFT_CROSS_MEMORY" or Switch::On,
 }

@@ -2,6 +2,7 @@
 
 mod debian;
 mod mpich;
+mod nvshmem;
 mod osu;
 mod shmem;
 
@@ -20,13 +21,16 @@ const TIME_LIMIT: u32 = 120;
 /// It installs what it needs and runs its checks. An error means that it could not start them.
 type Suite = fn(&Library, &mut Tally) -> Result<()>;
 
-const SUITES: [(&str, Suite); 6] = [
+const SUITES: [(&str, Suite); 9] = [
     ("osu", osu::suite),
     ("lammps", debian::lammps),
     ("hpcc", debian::hpcc),
     ("headers", debian::headers),
     ("shmem4py", shmem::shmem4py),
     ("oshmem", shmem::oshmem),
+    ("nvshmem", nvshmem::own),
+    ("nvshmem-examples", nvshmem::examples),
+    ("nvshmem-perftests", nvshmem::perftests),
 ];
 
 #[derive(Default)]

@@ -1,14 +1,14 @@
 //! Opening and closing windows.
 
 use std::borrow::Borrow;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use weft_data::Layout;
 use weft_host::segment::{PAGE, Segment};
 use weft_link::Link;
 
 use super::{Area, Control, Exposed, Target, Window};
-use crate::{Buffer, Collective, Comm, Engine, Error};
+use crate::{Buffer, Collective, Comm, Engine, Error, PeerId};
 
 /// The memory that a rank brings to a window. All ranks give the same variant.
 #[derive(Clone, Copy, Debug)]
@@ -159,20 +159,28 @@ impl Engine {
         let obtained: Result<(Segment, OwnedFd), Error> = if rank == 0 || !shared {
             Segment::create(len).map_err(describe)
         } else {
-            let parent = comm.group().peer(rank - reach);
-            let passed = self.wait(|core| match core.link.take_passed(parent, key) {
-                Some(passed) => Some(passed.ok_or(Error::OutOfMemory)),
-                None => core.peers[parent].lost.clone().map(Err),
-            });
+            let passed = self.take_descriptor(comm.group().peer(rank - reach), key);
             passed.and_then(|descriptor| Ok((Segment::map(&descriptor, len).map_err(describe)?, descriptor)))
         };
         let descriptor = obtained.as_ref().ok().map(|(_, descriptor)| descriptor.as_fd());
         for distance in crate::collective::distances(reach.min(size - rank)).rev().filter(|_| shared) {
-            self.wait(|core| {
-                core.link.pass(comm.group().peer(rank + distance), key, descriptor).then_some(())
-            });
+            self.pass_descriptor(comm.group().peer(rank + distance), key, descriptor);
         }
         obtained.map(|(segment, _)| segment)
+    }
+
+    /// Passes a descriptor, or the lack of one, to a peer that [shares memory](Self::shares_memory).
+    /// `key` differs from that of any other that the peer has yet to take from this rank.
+    pub fn pass_descriptor(&self, peer: PeerId, key: u64, descriptor: Option<BorrowedFd<'_>>) {
+        self.wait(|core| core.link.pass(peer, key, descriptor).then_some(()));
+    }
+
+    /// Waits for what `peer` passes under `key`.
+    pub fn take_descriptor(&self, peer: PeerId, key: u64) -> Result<OwnedFd, Error> {
+        self.wait(|core| match core.link.take_passed(peer, key) {
+            Some(passed) => Some(passed.ok_or(Error::OutOfMemory)),
+            None => core.peers[peer].lost.clone().map(Err),
+        })
     }
 
     /// Closes a window, together with its other ranks, once all accesses have completed.

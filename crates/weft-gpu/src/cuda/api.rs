@@ -74,6 +74,16 @@ pub(super) struct Copy2D {
     pub height: usize,
 }
 
+/// `CUmemAllocationProp`.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct MemoryProperties {
+    pub kind: u32,
+    pub handle_kinds: u32,
+    pub location: [u32; 2],
+    pub rest: [u64; 2],
+}
+
 /// `CUDA_KERNEL_NODE_PARAMS_v1`.
 #[repr(C)]
 pub(super) struct KernelNode {
@@ -94,6 +104,8 @@ macro_rules! api {
             cuGetErrorName: unsafe extern "C" fn(u32, *mut *const c_char) -> u32,
             /// New in CUDA 12.1.
             pub cuCtxSetFlags: Option<unsafe extern "C" fn(u32) -> u32>,
+            /// New in CUDA 12.0.
+            pub cuLibraryGetModule: Option<unsafe extern "C" fn(*mut Object, Object) -> u32>,
             _library: Library,
         }
 
@@ -107,6 +119,7 @@ macro_rules! api {
                         $($name: *library.get(stringify!($name)).ok()?,)*
                         cuGetErrorName: *library.get("cuGetErrorName").ok()?,
                         cuCtxSetFlags: library.get("cuCtxSetFlags").ok().map(|symbol| *symbol),
+                        cuLibraryGetModule: library.get("cuLibraryGetModule").ok().map(|symbol| *symbol),
                         _library: library,
                     })
                 }
@@ -162,6 +175,29 @@ api! {
     cuGraphLaunch(executable: Object, stream: Object);
     cuGraphExecDestroy(executable: Object);
     cuGraphDestroy(graph: Object);
+    cuInit(flags: u32);
+    cuDeviceGetCount(count: *mut u32);
+    cuDeviceGetP2PAttribute(value: *mut u32, attribute: u32, from: u32, to: u32);
+    cuCtxGetApiVersion(context: Object, version: *mut u32);
+    cuCtxSetCurrent(context: Object);
+    cuCtxSynchronize();
+    cuCtxCreate_v2(context: *mut Object, flags: u32, device: u32);
+    cuCtxDestroy_v2(context: Object);
+    cuStreamWriteValue32_v2(stream: Object, address: u64, value: u32, flags: u32);
+    cuStreamWriteValue64_v2(stream: Object, address: u64, value: u64, flags: u32);
+    cuMemAddressReserve(address: *mut u64, bytes: usize, alignment: usize, hint: u64, flags: u64);
+    cuMemAddressFree(address: u64, bytes: usize);
+    cuMemCreate(memory: *mut u64, bytes: usize, properties: *const MemoryProperties, flags: u64);
+    cuMemRetainAllocationHandle(memory: *mut u64, address: u64);
+    cuMemExportToShareableHandle(descriptor: *mut i32, memory: u64, kind: u32, flags: u64);
+    cuMemImportFromShareableHandle(memory: *mut u64, descriptor: usize, kind: u32);
+    cuMemRelease(memory: u64);
+    cuMemMap(address: u64, bytes: usize, offset: usize, memory: u64, flags: u64);
+    cuMemSetAccess(address: u64, bytes: usize, access: *const [u32; 3], count: usize);
+    cuMemUnmap(address: u64, bytes: usize);
+    cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: Object);
+    cuModuleGetGlobal_v2(address: *mut u64, bytes: *mut usize, module: Object, name: *const c_char);
+    cuFuncGetAttribute(value: *mut u32, attribute: u32, function: Object);
 }
 
 impl Api {
@@ -184,6 +220,17 @@ impl Api {
             }
         };
         Err(Error::Call { call, cause })
+    }
+
+    /// Runs calls that would otherwise spoil the capture of some other stream.
+    pub(super) fn beside_captures<T>(&self, calls: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+        let mut mode = CAPTURE_RELAXED;
+        // SAFETY: this changes only the thread's own mode, and then changes it back.
+        unsafe {
+            self.cuThreadExchangeStreamCaptureMode(&mut mode)?;
+            let result = calls();
+            self.cuThreadExchangeStreamCaptureMode(&mut mode).and(result)
+        }
     }
 
     /// Attributes of the memory at `address`. They are zero for host memory, and while CUDA is not running.

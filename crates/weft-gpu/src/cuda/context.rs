@@ -30,12 +30,28 @@ pub(super) struct CudaContext {
 }
 
 /// Runs `calls` with `context` current, then puts back the thread's own.
-fn within<T>(api: &Api, context: Object, calls: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+pub(super) fn within<T>(
+    api: &Api,
+    context: Object,
+    calls: impl FnOnce() -> Result<T, Error>,
+) -> Result<T, Error> {
     // SAFETY: every caller has just seen that the context exists, and the pop follows the push.
     unsafe {
         api.cuCtxPushCurrent_v2(context)?;
         let result = calls();
         fetch(|out| api.cuCtxPopCurrent_v2(out)).and(result)
+    }
+}
+
+pub(super) fn card_of(api: &Api, device: u32) -> Result<Card, Error> {
+    // SAFETY: each call only fills the place that it is given.
+    unsafe {
+        Ok(Card {
+            uuid: fetch(|out| api.cuDeviceGetUuid_v2(out, device))?,
+            memory: fetch(|out| api.cuDeviceTotalMem_v2(out, device))?,
+            // Drivers before CUDA 12.3 cannot say; the paths for taking turns are right under MPS too.
+            concurrent: fetch(|out| api.cuDeviceGetAttribute(out, MPS_ENABLED, device)) == Ok(1),
+        })
     }
 }
 
@@ -47,7 +63,7 @@ fn allocate(api: &Api, len: usize) -> Result<Allocation, Error> {
 
 /// # Safety
 /// As for [`Context::pin`].
-unsafe fn pin(api: &Api, host: *mut u8, len: usize) -> Result<u64, Error> {
+pub(super) unsafe fn pin(api: &Api, host: *mut u8, len: usize) -> Result<u64, Error> {
     // SAFETY: by the caller's contract.
     unsafe {
         api.cuMemHostRegister_v2(host, len, REGISTER_DEVICE_MAP)?;
@@ -62,12 +78,7 @@ impl CudaContext {
         // the counters; it is pinned last, and unmapped only after `drop` has unpinned it.
         within(api, context, || unsafe {
             let device = fetch(|out| api.cuCtxGetDevice(out))?;
-            let card = Card {
-                uuid: fetch(|out| api.cuDeviceGetUuid_v2(out, device))?,
-                memory: fetch(|out| api.cuDeviceTotalMem_v2(out, device))?,
-                // Drivers before CUDA 12.3 cannot say; the paths for taking turns are right under MPS too.
-                concurrent: fetch(|out| api.cuDeviceGetAttribute(out, MPS_ENABLED, device)) == Ok(1),
-            };
+            let card = card_of(api, device)?;
             let multiprocessors = fetch(|out| api.cuDeviceGetAttribute(out, MULTIPROCESSORS, device))?;
             let urgent = fetch(|out| api.cuCtxGetStreamPriorityRange(&mut 0, out))?;
             let stream = fetch(|out| api.cuStreamCreateWithPriority(out, STREAM_NON_BLOCKING, urgent))?;
@@ -85,7 +96,7 @@ impl CudaContext {
         if !self.is_alive() {
             return Err(Error::ContextGone);
         }
-        within(self.api, self.context, || calls(self.api))
+        within(self.api, self.context, || self.api.beside_captures(|| calls(self.api)))
     }
 
     /// A release can only fail if the context is gone or broken, and has then released everything.
@@ -146,8 +157,7 @@ impl Context for CudaContext {
     fn is_quiet(&self) -> bool {
         // SAFETY: each call only fills the place that it is given.
         let quiet = self.enter(|api| unsafe {
-            // Without the first two calls, the query could spoil a graph that the program is capturing.
-            api.cuThreadExchangeStreamCaptureMode(&mut { CAPTURE_RELAXED })?;
+            // Without the first call, the query could spoil a graph that the program is capturing.
             api.cuStreamIsCapturing(LEGACY_STREAM, &mut 0)?;
             api.cuStreamQuery(LEGACY_STREAM)
         });
@@ -174,6 +184,17 @@ impl Context for CudaContext {
         // SAFETY: the caller vouches for both ranges, and the copy has ended on return.
         self.enter(|api| unsafe {
             api.cuMemcpyAsync(to, from, len, self.stream)?;
+            api.cuStreamSynchronize(self.stream)
+        })
+    }
+
+    unsafe fn store(&self, to: u64, value: u64, len: usize) -> Result<(), Error> {
+        // SAFETY: by the caller's contract.
+        self.enter(|api| unsafe {
+            match len {
+                4 => api.cuStreamWriteValue32_v2(self.stream, to, value as u32, 0)?,
+                _ => api.cuStreamWriteValue64_v2(self.stream, to, value, 0)?,
+            }
             api.cuStreamSynchronize(self.stream)
         })
     }

@@ -6,6 +6,7 @@ use std::ptr::from_ref;
 use rustc_hash::FxHashMap;
 
 use super::api::{Api, KernelNode, Object, fetch};
+use super::replay::Replays;
 use crate::Error;
 use crate::kernel::{Number, Work};
 
@@ -17,12 +18,6 @@ const MODULES: [&str; 2] = [
 
 const BLOCK: u64 = 256;
 const WARP: u64 = 32;
-
-/// Programs repeat their transfers, and a launch replayed as a graph takes 2 µs less. After this many
-/// repeats, making the graph is worth its cost.
-const REPEATS_FOR_GRAPH: u32 = 16;
-/// How many different launches are remembered.
-const MOST_REMEMBERED: usize = 512;
 
 /// `Signal` in `kernels/signal.cuh`.
 #[derive(Clone, Copy)]
@@ -41,11 +36,6 @@ impl Signal {
     }
 }
 
-enum History {
-    Seen(u32),
-    Graph(Object),
-}
-
 pub(super) struct Launcher {
     api: &'static Api,
     stream: Object,
@@ -54,67 +44,19 @@ pub(super) struct Launcher {
     started: u64,
     modules: [Option<Object>; MODULES.len()],
     functions: FxHashMap<&'static CStr, Object>,
-    history: FxHashMap<(Work, bool), History>,
+    replays: Replays<(Work, bool)>,
 }
 
 impl Launcher {
     pub(super) fn new(api: &'static Api, stream: Object, signal: Signal, multiprocessors: u32) -> Self {
-        let (functions, history) = Default::default();
+        let (functions, replays) = Default::default();
         let multiprocessors = multiprocessors.into();
-        Self { api, stream, signal, multiprocessors, started: 0, modules: [None; _], functions, history }
+        Self { api, stream, signal, multiprocessors, started: 0, modules: [None; _], functions, replays }
     }
 
     /// # Safety
     /// As for [`Context::launch`](crate::driver::Context::launch).
     pub(super) unsafe fn launch(&mut self, work: &Work, far: bool) -> Result<u64, Error> {
-        if self.history.len() == MOST_REMEMBERED {
-            self.forget()?;
-        }
-        let graph = match self.history.entry((*work, far)).or_insert(History::Seen(0)) {
-            History::Graph(graph) => Some(*graph),
-            History::Seen(times) if *times < REPEATS_FOR_GRAPH => {
-                *times += 1;
-                None
-            }
-            History::Seen(_) => {
-                let graph = self.with_kernel(work, far, record)?;
-                self.history.insert((*work, far), History::Graph(graph));
-                Some(graph)
-            }
-        };
-        let stream = self.stream;
-        // SAFETY: the caller vouches for the memory, and a graph holds the same arguments as `work`.
-        unsafe {
-            match graph {
-                Some(graph) => self.api.cuGraphLaunch(graph, stream)?,
-                None => self.with_kernel(work, far, |api, kernel| {
-                    let (blocks, threads) = (kernel.grid[0], kernel.block[0]);
-                    api.cuLaunchKernel(
-                        kernel.function,
-                        blocks,
-                        1,
-                        1,
-                        threads,
-                        1,
-                        1,
-                        0,
-                        stream,
-                        kernel.arguments,
-                        0,
-                    )
-                })?,
-            }
-        }
-        self.started += 1;
-        Ok(self.started)
-    }
-
-    fn with_kernel<T>(
-        &mut self,
-        work: &Work,
-        far: bool,
-        then: impl FnOnce(&Api, &KernelNode) -> Result<T, Error>,
-    ) -> Result<T, Error> {
         let (module, name, argument, threads): (_, _, *const c_void, _) = match work {
             Work::Copy(run) => (0, c"copy_one", from_ref(run).cast(), run.bytes.div_ceil(16)),
             Work::List(list) => (0, c"copy_list", from_ref(list).cast(), list.count << list.lane_bits),
@@ -136,7 +78,10 @@ impl Launcher {
             arguments: arguments.as_ptr(),
             extra: 0,
         };
-        then(self.api, &kernel)
+        // SAFETY: the caller vouches for the memory, and nobody captures our stream.
+        unsafe { self.replays.launch(self.api, (*work, far), &kernel, self.stream)? };
+        self.started += 1;
+        Ok(self.started)
     }
 
     fn function(&mut self, index: usize, name: &'static CStr) -> Result<Object, Error> {
@@ -156,34 +101,15 @@ impl Launcher {
         Ok(function)
     }
 
-    fn forget(&mut self) -> Result<(), Error> {
-        self.history.drain().try_for_each(|(_, history)| match history {
-            // SAFETY: the driver lets a running graph finish before it frees it.
-            History::Graph(graph) => unsafe { self.api.cuGraphExecDestroy(graph) },
-            History::Seen(_) => Ok(()),
-        })
-    }
-
     /// Frees the graphs and modules, once the stream is idle.
     pub(super) fn unload(&mut self) -> Result<(), Error> {
-        self.forget()?;
+        self.replays.forget(self.api)?;
         self.functions.clear();
         // SAFETY: nothing refers to the modules' functions any more.
         self.modules
             .iter_mut()
             .filter_map(Option::take)
             .try_for_each(|module| unsafe { self.api.cuModuleUnload(module) })
-    }
-}
-
-/// A graph that runs one kernel.
-fn record(api: &Api, kernel: &KernelNode) -> Result<Object, Error> {
-    // SAFETY: the node copies the arguments, and the executable graph copies the node.
-    unsafe {
-        let graph = fetch(|out| api.cuGraphCreate(out, 0))?;
-        let executable = fetch(|out| api.cuGraphAddKernelNode(out, graph, 0, 0, kernel))
-            .and_then(|_| fetch(|out| api.cuGraphInstantiateWithFlags(out, graph, 0)));
-        api.cuGraphDestroy(graph).and(executable)
     }
 }
 

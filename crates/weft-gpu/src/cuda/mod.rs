@@ -2,13 +2,16 @@
 
 mod api;
 mod context;
+mod device;
 mod launch;
+mod replay;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Mutex;
 
 use self::api::*;
+pub(crate) use self::device::CudaDevice;
 use crate::driver::{Allocation, Context, Driver};
 use crate::{Error, lock};
 
@@ -53,7 +56,11 @@ fn allocation_at(api: &Api, address: u64) -> Option<(Allocation, u32)> {
     let which =
         [MEMORY_TYPE, CONTEXT, DEVICE_ORDINAL, BUFFER_ID, RANGE_START, RANGE_SIZE, IPC_CAPABLE, SYNC_MEMOPS];
     let [kind, context, device, id, base, len, shareable, ordered] = api.attributes(address, which);
-    let allocation = Allocation { context, id, base, len, shareable: shareable != 0, ordered: ordered != 0 };
+    let heap = (shareable == 0 && kind == DEVICE.into()).then(|| device::heap_context(address)).flatten();
+    // A heap was ordered when its device was opened. Doing so again would wait for the program's kernels.
+    let (shareable, ordered, polled) = (shareable != 0, ordered != 0 || heap.is_some(), heap.is_some());
+    let context = heap.map_or(context, |context| context as u64);
+    let allocation = Allocation { context, id, base, len, shareable, ordered, polled };
     (kind == DEVICE.into()).then_some((allocation, device as u32))
 }
 

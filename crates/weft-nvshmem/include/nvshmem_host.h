@@ -1,0 +1,2 @@
+/* NVSHMEM's host calls, which nvshmem.h declares for any compiler. */
+#include "nvshmem.h"

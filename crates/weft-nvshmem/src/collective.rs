@@ -1,0 +1,120 @@
+//! The host's and the on-stream collectives. Their counters are in GPU memory, so a captured one replays.
+
+use weft_engine::Collective;
+
+use crate::codes::{ALLTOALL, BROADCAST, SIZE};
+use crate::error::{Error, Result};
+use crate::kernels::{Kernel, shape};
+use crate::pe::{Pe, When};
+use crate::team::Entry;
+
+/// `Exchange` in `reduce.cuh` takes up to this many elements, a thread for each.
+const EXCHANGED: u64 = 1024;
+
+#[derive(Clone, Copy)]
+pub struct Arrays {
+    pub dest: u64,
+    pub source: u64,
+    /// What one member gives or takes. Either array may have that for every member.
+    pub bytes: u64,
+}
+
+/// The lengths of the destination and the source of a broadcast, an fcollect or an alltoall.
+pub fn spread_lengths(how: u32, bytes: u64, members: u64) -> [u64; 2] {
+    [how != BROADCAST, how == ALLTOALL].map(|each| bytes.saturating_mul(if each { members } else { 1 }))
+}
+
+impl Pe {
+    pub fn barrier(&self, when: When, handle: i32, complete: bool) -> Result {
+        let entry = self.teams.get(handle)?;
+        if let When::On(_) = when {
+            // SAFETY: the team exists.
+            return unsafe { self.run(when, Kernel::Barrier, [1, 32], &[handle as u64, complete.into()]) };
+        } else if complete {
+            self.quiet(When::Blocking)?;
+        }
+        Ok(self.world.engine.collective(entry.team.comm(), Collective::Barrier)?)
+    }
+
+    pub fn spread(&self, when: When, how: u32, handle: i32, arrays: Arrays, root: i32) -> Result {
+        let (entry, Arrays { dest, source, bytes }) = (self.teams.get(handle)?, arrays);
+        let members = entry.team.members();
+        members.to_world(root).ok_or(Error::BadRoot(root.into()))?;
+        let lengths = spread_lengths(how, bytes, members.size as u64);
+        self.check_arrays(
+            arrays,
+            lengths,
+            1,
+            (how != ALLTOALL).then_some(if how == BROADCAST { 0 } else { entry.team.me() }),
+        )?;
+        let arguments = [how.into(), handle as u64, dest, source, bytes, root as u64];
+        // SAFETY: both arrays have been checked.
+        unsafe { self.run_for(&entry, when, Kernel::Spread, bytes / 32, &arguments) }
+    }
+
+    pub fn reduce(
+        &self,
+        when: When,
+        [op, element]: [u32; 2],
+        scatter: bool,
+        handle: i32,
+        arrays: Arrays,
+    ) -> Result {
+        let (entry, Arrays { dest, source, bytes }) = (self.teams.get(handle)?, arrays);
+        let (members, size) = (entry.team.members().size as u64, u64::from(element & SIZE));
+        let lengths = [bytes, bytes.saturating_mul(if scatter { members } else { 1 })];
+        self.check_arrays(arrays, lengths, size, Some(if scatter { entry.team.me() } else { 0 }))?;
+        let count = bytes / size;
+        let threads = match scatter {
+            true => bytes / 16,
+            false if count <= EXCHANGED => count.min(512),
+            false => bytes / 16 / members,
+        };
+        let arguments = [op.into(), scatter.into(), handle as u64, dest, source, count];
+        // SAFETY: both arrays have been checked.
+        unsafe { self.run_for(&entry, when, Kernel::reducing(element), threads, &arguments) }
+    }
+
+    /// The arrays may overlap only if the shorter is block `in_place` of the longer.
+    fn check_arrays(
+        &self,
+        arrays: Arrays,
+        [dest_len, source_len]: [u64; 2],
+        size: u64,
+        in_place: Option<i32>,
+    ) -> Result {
+        let Arrays { dest, source, bytes } = arrays;
+        self.check(dest, dest_len, size)?;
+        self.check(source, source_len, size)?;
+        let overlap = bytes != 0 && dest < source + source_len && source < dest + dest_len;
+        if overlap && in_place.is_none_or(|block| dest.abs_diff(source) != block as u64 * bytes) {
+            return Err(Error::Invalid("the destination overlaps the source".into()));
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for [`run`](Self::run).
+    unsafe fn run_for(
+        &self,
+        entry: &Entry,
+        when: When,
+        kernel: Kernel,
+        threads: u64,
+        arguments: &[u64],
+    ) -> Result {
+        let shape = if entry.delegated.is_some() { [1, 32] } else { shape(threads, self.topology.blocks) };
+        let stream = match (when, entry.stream.get()) {
+            (When::On(stream), _) | (_, Some(&stream)) => stream,
+            // A team's collectives come from one thread at a time.
+            (_, None) => self.device.stream().map(|stream| *entry.stream.get_or_init(|| stream))?,
+        };
+        self.settle(when)?;
+        // SAFETY: by the caller's contract.
+        unsafe { self.run(When::On(stream), kernel, shape, arguments)? };
+        if when == When::Blocking {
+            self.device.synchronise(Some(stream))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! The PEs, once they have met and before any has a GPU.
+
+use weft_engine::{Collective, Group};
+use weft_symmetric::{Members, Team};
+
+use crate::boot::Session;
+use crate::error::{Error, Result};
+
+pub const SHARED: usize = 1;
+pub const NODE: usize = 2;
+pub const PREDEFINED: usize = 4;
+
+pub struct World {
+    pub engine: Session,
+    /// For the agreements of starting, allocating and ending.
+    pub all: Team,
+    /// By handle. `NVSHMEM_TEAM_SHARED` is the node, until the GPUs show otherwise.
+    pub predefined: [Members; PREDEFINED],
+}
+
+impl World {
+    pub fn new((engine, group): (Session, Group)) -> Result<Self> {
+        let all = Team::new(Members::all(group.size()), engine.create(&group, b"nvshmem")?);
+        let node = regular(group.peers().map(|peer| engine.shares_memory(peer)))?;
+        let place = node.index_of(all.me()).unwrap_or(0) as u64;
+        let across =
+            regular(engine.allgather_words(all.comm(), [place])?.iter().map(|other| *other == [place]))?;
+        Ok(Self { predefined: [all.members(), node, node, across], engine, all })
+    }
+
+    pub fn me(&self) -> i32 {
+        self.all.me()
+    }
+
+    pub fn size(&self) -> i32 {
+        self.all.members().size
+    }
+
+    pub fn gather<const N: usize>(&self, words: [u64; N]) -> Result<Vec<[u64; N]>> {
+        Ok(self.engine.allgather_words(self.all.comm(), words)?)
+    }
+
+    pub fn barrier(&self) -> Result {
+        Ok(self.engine.collective(self.all.comm(), Collective::Barrier)?)
+    }
+
+    /// A barrier that fails on all PEs unless they give the same values.
+    pub fn agree<const N: usize>(&self, values: [(&'static str, u64); N]) -> Result {
+        let own = values.map(|(_, value)| value);
+        let extremes = self.all.extremes(&self.engine, own)?;
+        let Some(index) = extremes.iter().position(|[least, greatest]| least != greatest) else {
+            return Ok(());
+        };
+        let (what, own) = values[index];
+        let mut others = self.gather([own])?.into_iter().enumerate();
+        others
+            .find(|(_, theirs)| *theirs != [own])
+            .map_or(Ok(()), |(pe, [theirs])| Err(Error::Asymmetric { what, own, pe, theirs }))
+    }
+
+    /// A barrier that fails on all PEs if any brings a failure.
+    pub fn together<T>(&self, result: Result<T>) -> Result<T> {
+        let [[_, failed]] =
+            self.all.extremes(&self.engine, [if result.is_ok() { 0 } else { self.me() as u64 + 1 }])?;
+        match result {
+            Ok(_) if failed != 0 => Err(Error::Exhausted(format!("it failed on PE {}", failed - 1))),
+            result => result,
+        }
+    }
+
+    pub fn close(&self) -> Result {
+        self.barrier()?;
+        self.engine.free(self.all.comm());
+        self.engine.close()
+    }
+}
+
+/// The PEs that are chosen, if they are evenly spaced.
+fn regular(chosen: impl Iterator<Item = bool>) -> Result<Members> {
+    let pes: Vec<i32> = (0..).zip(chosen).filter_map(|(pe, chosen)| chosen.then_some(pe)).collect();
+    let members =
+        Members { start: pes[0], stride: pes.get(1).map_or(1, |next| next - pes[0]), size: pes.len() as i32 };
+    let even = (0..).zip(&pes).all(|(index, &pe)| members.to_world(index) == Some(pe));
+    even.then_some(members).ok_or_else(|| Error::Invalid("the PEs of a node must be evenly numbered".into()))
+}
