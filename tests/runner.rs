@@ -1,13 +1,14 @@
 //! Builds the C programs with an installed Weft's `mpicc`, and runs them under its launcher.
 //!
 //! Those in `standard/` ask only what the MPI standard does, so they can be checked on other libraries.
-//! Those in `promises/` ask what Weft adds. `shmem/` has OpenSHMEM's.
+//! Those in `promises/` ask what Weft adds. `shmem/` has OpenSHMEM's, and `fortran/` Fortran's.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use tempfile::TempDir;
 
+mod fortran;
 mod shmem;
 
 const ABIS: [&str; 3] = ["standard", "mpich", "openmpi"];

@@ -8,11 +8,14 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use pico_args::Arguments;
 
+use crate::pkgconfig;
 use crate::tools::{cargo, no_more, root, run, target};
 
 /// The other names of `bin/weft`.
-const COMMANDS: &[&str] =
-    &["mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "oshrun", "oshcc", "oshcxx", "oshc++", "nvshmrun"];
+const COMMANDS: &[&str] = &[
+    "mpiexec", "mpirun", "mpicc", "mpicxx", "mpic++", "mpifort", "mpif90", "mpif77", "oshrun", "oshcc",
+    "oshcxx", "oshc++", "nvshmrun",
+];
 
 /// How far the compiler optimises.
 #[derive(Clone, Copy)]
@@ -69,6 +72,7 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
     weft_mpi_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
     weft_shmem_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
     stage_nvshmem(tree, &cc)?;
+    pkgconfig::stage(tree)?;
     merge(tree, prefix)
 }
 

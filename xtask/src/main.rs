@@ -6,6 +6,7 @@ mod demo;
 mod install;
 mod kernels;
 mod library;
+mod pkgconfig;
 mod test;
 mod tools;
 

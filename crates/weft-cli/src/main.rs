@@ -1,6 +1,7 @@
-//! The `weft` command. It is also `mpiexec`, `mpirun`, `mpicc`, `mpicxx` and their OpenSHMEM twins,
-//! by the name that it is called.
+//! The `weft` command. It is also `mpiexec`, `mpirun`, `mpicc`, `mpicxx`, `mpifort` and their OpenSHMEM
+//! twins, by the name that it is called.
 
+mod modules;
 mod run;
 mod tree;
 mod wrapper;
@@ -23,6 +24,7 @@ usage: weft COMMAND [ARGUMENTS]
   run   start a job; also named mpiexec, mpirun and oshrun
   cc    compile and link a C program; also named mpicc
   c++   compile and link a C++ program; also named mpicxx and mpic++
+  fort  compile and link a Fortran program; also named mpifort, mpif90 and mpif77
 
 oshcc and oshc++ are the compilers with OpenSHMEM added.
 `weft run --help` lists the launcher's options.";
@@ -42,6 +44,7 @@ fn dispatch(args: &[OsString]) -> Result<u8> {
         Some("mpiexec" | "mpirun" | "oshrun" | "nvshmrun") => return run::main(args),
         Some("mpicc") => return wrapper::main(Language::C, Front::Mpi, args),
         Some("mpicxx" | "mpic++" | "mpiCC") => return wrapper::main(Language::Cxx, Front::Mpi, args),
+        Some("mpifort" | "mpif90" | "mpif77") => return wrapper::main(Language::Fortran, Front::Mpi, args),
         Some("oshcc") => return wrapper::main(Language::C, Front::Shmem, args),
         Some("oshcxx" | "oshc++" | "oshCC") => return wrapper::main(Language::Cxx, Front::Shmem, args),
         _ => {}
@@ -51,6 +54,7 @@ fn dispatch(args: &[OsString]) -> Result<u8> {
         Some("run") => run::main(args),
         Some("cc") => wrapper::main(Language::C, Front::Mpi, args),
         Some("c++") => wrapper::main(Language::Cxx, Front::Mpi, args),
+        Some("fort") => wrapper::main(Language::Fortran, Front::Mpi, args),
         Some("--help" | "-h" | "help") => show(HELP),
         Some("--version" | "-V") => show(VERSION),
         _ => bail!("there is no command {command:?}\n\n{HELP}"),

@@ -9,7 +9,10 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-/// The folder with the modules that `source` holds, as `compiler` makes them.
+/// The static library with the modules' object file, which few programs draw on.
+pub const LIBRARY: &str = "weft_modules";
+
+/// The folder with the modules that `source` holds and their library, as `compiler` makes them.
 pub fn compiled(source: &Path, compiler: impl Fn() -> Result<Command>) -> Result<PathBuf> {
     let mut asking = compiler()?;
     let version = asking.arg("--version").stdin(Stdio::null()).output().with_context(|| {
@@ -24,11 +27,17 @@ pub fn compiled(source: &Path, compiler: impl Fn() -> Result<Command>) -> Result
     if folder.join("mpi.mod").exists() {
         return Ok(folder);
     }
-    let scratch = fs::create_dir_all(&cache).and_then(|()| tempfile::tempdir_in(&cache)).with_context(|| {
-        format!("cannot keep Fortran modules in {}; XDG_CACHE_HOME names another place", cache.display())
-    })?;
+    let scratch =
+        fs::create_dir_all(&cache).and_then(|()| tempfile::tempdir_in(&cache)).with_context(|| {
+            format!("cannot keep Fortran modules in {}; XDG_CACHE_HOME names another place", cache.display())
+        })?;
     // Every compiler writes modules into its working folder.
-    let output = compiler()?.arg("-c").arg(source).current_dir(&scratch).stdin(Stdio::null()).output()?;
+    let output = compiler()?
+        .args(["-fPIC", "-c", "-o", "mpi.o"])
+        .arg(source)
+        .current_dir(&scratch)
+        .stdin(Stdio::null())
+        .output()?;
     ensure!(
         output.status.success() && scratch.path().join("mpi.mod").exists(),
         "{:?} could not compile {}:\n{}",
@@ -36,6 +45,10 @@ pub fn compiled(source: &Path, compiler: impl Fn() -> Result<Command>) -> Result
         source.display(),
         String::from_utf8_lossy(&output.stderr).trim_end()
     );
+    let archive = format!("lib{LIBRARY}.a");
+    let status = Command::new("ar").args(["rcs", &archive, "mpi.o"]).current_dir(&scratch).status();
+    ensure!(status.context("cannot run ar")?.success(), "ar could not write {archive}");
+    fs::remove_file(scratch.path().join("mpi.o"))?;
     // In a parallel build several get this far. The first to rename wins, and the others use its folder.
     match fs::rename(&scratch, &folder) {
         Err(error) if !folder.join("mpi.mod").exists() => {
@@ -48,5 +61,6 @@ pub fn compiled(source: &Path, compiler: impl Fn() -> Result<Command>) -> Result
 fn cache() -> Result<PathBuf> {
     let named = env::var_os("XDG_CACHE_HOME").filter(|value: &OsString| !value.is_empty()).map(PathBuf::from);
     let shared = named.or_else(|| Some(env::home_dir()?.join(".cache")));
-    Ok(path::absolute(shared.context("set XDG_CACHE_HOME to a folder for Fortran modules")?)?.join("weft/modules"))
+    Ok(path::absolute(shared.context("set XDG_CACHE_HOME to a folder for Fortran modules")?)?
+        .join("weft/modules"))
 }

@@ -1,15 +1,15 @@
-//! `mpicc`, `mpicxx`, `oshcc` and `oshc++`: any compiler, with Weft's headers and libraries added.
+//! `mpicc`, `mpicxx`, `mpifort`, `oshcc` and `oshc++`: any compiler, with Weft's headers and libraries added.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, bail};
 use weft_host::settings::{AbiChoice, Settings};
 
-use crate::{VERSION, say, show, tree};
+use crate::{VERSION, modules, say, show, tree};
 
 /// Marks the compiler's environment, to catch a compiler that is this wrapper again.
 const NESTED: &str = "WEFT_INSIDE_WRAPPER";
@@ -17,10 +17,11 @@ const NESTED: &str = "WEFT_INSIDE_WRAPPER";
 /// Compiler flags after which nothing is linked.
 const NO_LINK: [&str; 6] = ["-c", "-S", "-E", "-M", "-MM", "-fsyntax-only"];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Language {
     C,
     Cxx,
+    Fortran,
 }
 
 /// What a program is written for. An OpenSHMEM program may use MPI too.
@@ -53,9 +54,21 @@ pub fn main(language: Language, front: Front, args: &[OsString]) -> Result<u8> {
     if front == Front::Shmem {
         interfaces.push(Interface { library: "oshmem", ..Interface::find(AbiChoice::Standard)? });
     }
-    let each = |words: fn(&Interface) -> Vec<OsString>| interfaces.iter().flat_map(words).collect::<Vec<_>>();
     let compiler = compiler(language, call.compiler, settings)?;
-    let (compile, link) = (each(Interface::compile_flags), each(Interface::link_flags));
+    let mut modules = None;
+    if language == Language::Fortran && !matches!(call.query, Some("command" | "version")) {
+        let (c, library) = (&interfaces[0], fortran_library(call.abi));
+        let folder = modules::compiled(&c.include.join("mpi.f90"), || process(&compiler))?;
+        let fortran = Interface { include: folder.clone(), folder: c.folder.clone(), library };
+        interfaces.insert(0, fortran);
+        modules = Some(folder);
+    }
+    let each = |words: fn(&Interface) -> Vec<OsString>| interfaces.iter().flat_map(words).collect::<Vec<_>>();
+    // The modules' library is static, so no program needs the cache when it runs.
+    let archive =
+        modules.iter().flat_map(|folder| [flag("-L", folder), flag("-l", modules::LIBRARY.as_ref())]);
+    let (compile, link) =
+        (each(Interface::compile_flags), [archive.collect(), each(Interface::link_flags)].concat());
     let command = |links: bool| -> Vec<OsString> {
         // The user's include folders come first, as with any system header, and libraries come last.
         let args = call.args.iter().map(|&arg| arg.to_owned());
@@ -75,6 +88,7 @@ pub fn main(language: Language, front: Front, args: &[OsString]) -> Result<u8> {
         Some("incdirs") => each(|interface| vec![interface.include.clone().into()]),
         Some("libdirs") => each(|interface| vec![interface.folder.clone().into()]),
         Some("libs") => each(|interface| vec![interface.library.into()]),
+        Some("modules") if modules.is_some() => return show(interfaces[0].include.display()),
         Some("version") => return show(VERSION),
         Some(other) => {
             bail!("-showme:{other} is not one of command, compile, link, incdirs, libdirs, libs and version")
@@ -94,7 +108,9 @@ impl<'a> Call<'a> {
             match flag.split_once(['=', ':']).map_or((flag, None), |(name, value)| (name, Some(value))) {
                 ("abi", Some(word)) => call.abi = choose(word)?,
                 ("abi", None) => call.abi = choose(args.next().and_then(|word| word.to_str()).unwrap_or(""))?,
-                ("cc" | "cxx" | "CC", Some(compiler)) => call.compiler = Some(compiler),
+                ("cc" | "cxx" | "CC" | "fc" | "f90" | "f77", Some(compiler)) => {
+                    call.compiler = Some(compiler)
+                }
                 ("show", None) | ("showme", None) => call.query = Some(""),
                 ("showme", part) => call.query = part,
                 ("compile-info" | "compile_info", None) => call.query = Some("compile-info"),
@@ -141,6 +157,14 @@ impl Interface {
     }
 }
 
+fn fortran_library(abi: AbiChoice) -> &'static str {
+    match abi {
+        AbiChoice::Auto | AbiChoice::Standard => "weft_fortran",
+        AbiChoice::Mpich => "mpifort",
+        AbiChoice::OpenMpi => "mpi_mpifh",
+    }
+}
+
 fn flag(name: &str, value: &Path) -> OsString {
     [name.as_ref(), value.as_os_str()].into_iter().collect()
 }
@@ -150,6 +174,7 @@ fn compiler(language: Language, flag: Option<&str>, settings: Settings) -> Resul
     let (setting, variables, system) = match language {
         Language::C => (settings.cc, ["OMPI_CC", "MPICH_CC", "I_MPI_CC"], "cc"),
         Language::Cxx => (settings.cxx, ["OMPI_CXX", "MPICH_CXX", "I_MPI_CXX"], "c++"),
+        Language::Fortran => (settings.fc, ["OMPI_FC", "MPICH_FC", "I_MPI_FC"], "gfortran"),
     };
     let choices = [flag.map(str::to_owned), Some(setting)]
         .into_iter()
@@ -166,17 +191,29 @@ fn compiler(language: Language, flag: Option<&str>, settings: Settings) -> Resul
         .collect())
 }
 
-fn execute(command: &[OsString]) -> Result<u8> {
+/// A compiler's process, which can be started in any folder.
+fn process(command: &[OsString]) -> Result<Command> {
     // One level is legitimate: `nvcc -ccbin mpicxx` under `mpicxx`, or a compiler cache.
     let depth = std::env::var(NESTED).map_or(0, |marks| marks.len());
     if depth >= 4 {
         bail!(
-            "the compiler {:?} runs this wrapper again; set WEFT_CC or WEFT_CXX to a real compiler",
+            "the compiler {:?} runs this wrapper again; set WEFT_CC, WEFT_CXX or WEFT_FC to a real compiler",
             command[0]
         );
     }
-    let error = Command::new(&command[0]).args(&command[1..]).env(NESTED, "x".repeat(depth + 1)).exec();
-    say(format_args!("cannot run the compiler {:?}: {error}; WEFT_CC and WEFT_CXX name another", command[0]));
+    let is_path = command[0].as_bytes().contains(&b'/');
+    let mut process =
+        Command::new(if is_path { path::absolute(&command[0])?.into() } else { command[0].clone() });
+    process.args(&command[1..]).env(NESTED, "x".repeat(depth + 1));
+    Ok(process)
+}
+
+fn execute(command: &[OsString]) -> Result<u8> {
+    let error = process(command)?.exec();
+    say(format_args!(
+        "cannot run the compiler {:?}: {error}; WEFT_CC, WEFT_CXX and WEFT_FC name another",
+        command[0]
+    ));
     Ok(127)
 }
 

@@ -102,6 +102,8 @@ settings! {
     cc: String = "WEFT_CC" or String::new(),
     /// The C++ compiler that `mpicxx` runs, with any arguments of its own.
     cxx: String = "WEFT_CXX" or String::new(),
+    /// The Fortran compiler that `mpifort` runs, with any arguments of its own.
+    fc: String = "WEFT_FC" or String::new(),
     /// The link between ranks: `shm` (the default) or `tcp`.
     link: LinkChoice = "WEFT_LINK" or LinkChoice::Shm,
     /// Whether a helper thread advances nonblocking operations while the program computes.

@@ -7,3 +7,11 @@
     FOUR_RANKS(type, bytes, scalar, r1, r2, r3) FOUR_RANKS(type, bytes, r4, r5, r6, r7) \
     FOUR_RANKS(type, bytes, r8, r9, r10, r11) FOUR_RANKS(type, bytes, r12, r13, r14, r15)
 EACH_NUMBER(RANKS)
+
+/* Its mpi_f08 passes arguments as Weft's does. These are gfortran's names for the rest of that module. */
+#define MODULE_OPERATORS(kind)                             \
+    ALIAS(__mpi_f08_types_MOD_ompi_##kind##_op_eq, equal) \
+    ALIAS(__mpi_f08_types_MOD_ompi_##kind##_op_ne, unequal)
+EACH_HANDLE(MODULE_OPERATORS)
+CALLBACKS(__mpi_f08_callbacks_MOD_mpi, )
+ALIAS(mpi_f_sync_reg_f08_, nothing)

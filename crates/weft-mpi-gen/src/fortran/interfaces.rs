@@ -123,8 +123,8 @@ impl Body<'_> {
         format!("      {element}{intent} :: {name}{extent}\n")
     }
 
-    /// `asynchronous` has the compiler keep the buffer in memory, and refuse to copy a section of one
-    /// that the program has declared so.
+    /// Without `target`, gfortran assumes that the call does not keep the address. `asynchronous` has it
+    /// refuse to copy a section of a buffer that the program has declared so.
     fn choice(&self, name: &str) -> String {
         let is_request = |(parameter, role): (&Parameter, Role)| {
             role == Role::Handle("request") && parameter.shape == Shape::Out
@@ -132,6 +132,6 @@ impl Body<'_> {
         let attribute =
             if self.modern && self.procedure.dummies().any(is_request) { ", asynchronous" } else { "" };
         join(ANY_TYPE, "", |directive| format!("{directive} {name}\n"))
-            + &format!("      integer{attribute} :: {name}(*)\n")
+            + &format!("      integer, target{attribute} :: {name}(*)\n")
     }
 }

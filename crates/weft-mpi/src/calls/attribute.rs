@@ -96,9 +96,10 @@ pub fn win_free_keyval(keyval: Out<Int>) -> Result {
 }
 
 pub fn win_get_attr(win: Handle<Win>, keyval: Int, value: Out<Address>, flag: Out<bool>) -> Result {
-    let Some(key) = WinKey::find(keyval.abi(), keyval.int()) else {
+    let Some(key) = predefined_key(keyval) else {
         return get_attr(win, keyval, value, flag);
     };
-    value.set(win.get()?.fact(key));
+    let (address, integer) = win.get()?.fact(key);
+    value.refer(address, integer);
     flag.give(true)
 }

@@ -45,7 +45,7 @@ fn open(
     // SAFETY: the standard has the program keep a window's memory until it frees the window.
     let inner = unsafe { comm.engine.open_window(comm, exposure, unit)? };
     let win = Win::new(comm.engine, inner, flavor, hints, out.abi());
-    let base = win.fact(WinKey::Base);
+    let base = win.fact(WinKey::Base).0;
     out.create(win).map(|()| base)
 }
 
@@ -166,7 +166,7 @@ pub fn win_get_group(win: Handle<Win>, group: Slot<Group>) -> Result {
 }
 
 pub fn win_set_name(win: Handle<Win>, name: Text) -> Result {
-    *win.get()?.name.lock() = name.bytes().trim_ascii_end().into();
+    *win.get()?.name.lock() = name.name().into();
     Ok(())
 }
 

@@ -120,14 +120,15 @@ impl Win {
         }
     }
 
-    /// What `MPI_Win_get_attr` gives in C.
-    pub fn fact(&self, key: WinKey) -> usize {
+    /// What `MPI_Win_get_attr` gives in C, and in Fortran.
+    pub fn fact(&self, key: WinKey) -> (usize, isize) {
+        let Facts { base, size, unit, flavor, model } = &self.facts;
         match key {
-            WinKey::Base => self.facts.base,
-            WinKey::Size => (&raw const self.facts.size).expose_provenance(),
-            WinKey::DispUnit => (&raw const self.facts.unit).expose_provenance(),
-            WinKey::CreateFlavor => (&raw const self.facts.flavor).expose_provenance(),
-            WinKey::Model => (&raw const self.facts.model).expose_provenance(),
+            WinKey::Base => (*base, *base as isize),
+            WinKey::Size => ((&raw const *size).expose_provenance(), *size as isize),
+            WinKey::DispUnit => ((&raw const *unit).expose_provenance(), *unit as isize),
+            WinKey::CreateFlavor => ((&raw const *flavor).expose_provenance(), *flavor as isize),
+            WinKey::Model => ((&raw const *model).expose_provenance(), *model as isize),
         }
     }
 }

@@ -1,0 +1,103 @@
+//! Fortran programs, built with `mpifort` and through the build systems.
+
+use std::io::Write;
+
+use super::*;
+
+/// Whether these are all installed. If not, it says that the test is skipped.
+fn have(programs: &[&str]) -> bool {
+    let missing = programs.iter().find(|program| Command::new(program).arg("--version").output().is_err());
+    // Straight to the stream, since the harness hides what a passing test prints.
+    missing.inspect(|program| _ = writeln!(std::io::stderr(), "skipped: no {program}")).is_none()
+}
+
+fn source(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fortran").join(name)
+}
+
+/// `mpifort`, working in `folder` and with its cache there.
+fn mpifort(folder: &TempDir) -> Command {
+    let mut command = Command::new(tool("mpifort"));
+    command.current_dir(folder).env("XDG_CACHE_HOME", folder.path().join("a cache"));
+    command
+}
+
+fn passes(folder: &TempDir, program: &str) {
+    succeed(launcher("shm", 3).arg(folder.path().join(program)), &passed(3));
+}
+
+#[test]
+fn each_binding_on_each_abi() {
+    for abi in ABIS.into_iter().filter(|_| have(&["gfortran"])) {
+        let folder = tempfile::tempdir().unwrap();
+        for flags in ["-DMPIF -fallow-argument-mismatch -w", "-Wall", "-DF08 -Wall"] {
+            let mut compiler = mpifort(&folder);
+            compiler.args(["--abi", abi, "-O1", "-ffree-line-length-none"]).args(flags.split(' '));
+            succeed(compiler.arg(source("bindings.F90")), "");
+            passes(&folder, "a.out");
+        }
+        let mut mpicc = Command::new(tool("mpicc"));
+        succeed(mpicc.current_dir(&folder).args(["--abi", abi, "-c"]).arg(source("mixed.c")), "");
+        succeed(mpifort(&folder).args(["--abi", abi, "mixed.o"]).arg(source("mixed.f")), "");
+        passes(&folder, "a.out");
+    }
+}
+
+#[test]
+fn a_parallel_build_shares_one_set_of_modules() {
+    if !have(&["gfortran"]) {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    std::thread::scope(|scope| {
+        for name in ["one", "two", "three"] {
+            let folder = &folder;
+            scope.spawn(move || {
+                succeed(mpifort(folder).arg(source("modern.f90")).args(["-std=f2018", "-o", name]), "")
+            });
+        }
+    });
+    passes(&folder, "two");
+    assert_eq!(folder.path().join("a cache/weft/modules").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_compiler_that_fails_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    fail(mpifort(&folder).args(["-fc=absent-fc", "a.f90"]), &["absent-fc", "WEFT_FC"]);
+    fail(mpifort(&folder).args(["-fc=false", "a.f90"]), &["\"false\" could not compile", "mpi.f90"]);
+}
+
+#[test]
+fn cmake_finds_all_three_bindings() {
+    if !have(&["gfortran", "cmake", "make"]) {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let cmake = || {
+        let mut command = Command::new("cmake");
+        command.current_dir(&folder).env("XDG_CACHE_HOME", folder.path()).env("MPI_HOME", tool(".."));
+        command
+    };
+    succeed(cmake().arg(source("")), "");
+    succeed(cmake().args(["--build", "."]), "");
+    passes(&folder, "modern");
+}
+
+#[test]
+fn pkg_config_serves_c_and_fortran() {
+    if !have(&["gfortran", "pkg-config"]) {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    for (compiler, package, file) in
+        [("gfortran", "mpi-fort", "modern.f90"), ("cc", "mpi-c", "../standard/probe.c")]
+    {
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", r#""$0" "$2" $(pkg-config --cflags --libs "$1")"#, compiler, package])
+            .arg(source(file));
+        succeed(shell.current_dir(&folder).env("PKG_CONFIG_PATH", tool("../lib/pkgconfig")), "");
+        passes(&folder, "a.out");
+    }
+}
