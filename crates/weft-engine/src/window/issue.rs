@@ -1,6 +1,6 @@
 //! Accesses as frames, at the origin.
 //!
-//! An `ACCESS` frame lists runs of the target's memory, as (address, length), and then holds the data.
+//! An `ACCESS` frame lists [`runs`] of the target's memory, and then holds the data.
 //! The target serves frames in order, so its replies need no names.
 
 use std::collections::VecDeque;
@@ -9,16 +9,14 @@ use weft_data::Layout;
 use weft_link::Link;
 
 use super::action::Action;
+use super::runs::{self, ENTRY, Series};
 use crate::buffer::Region;
 use crate::comm::Route;
-use crate::protocol::{encode, header, kind};
+use crate::protocol::{header, kind};
 use crate::request::{Owner, Phase};
 use crate::{Core, Error, PeerId, RequestId, Status};
 
-/// The bytes that describe a run, and the most runs in a frame.
-pub const RUN: usize = 16;
-const MOST_RUNS: usize = 192;
-/// In a frame's count of runs: the target must reply.
+/// In a frame's count of entries: the target must reply.
 pub const WANTS_REPLY: u32 = 1 << 31;
 /// Bounds the replies that a target may have to hold for one origin.
 const MOST_AWAITED: usize = 512 << 10;
@@ -74,31 +72,26 @@ impl Operation {
         }
     }
 
-    /// Appends the runs of the next frame to `frame`, and returns how many bytes they cover.
+    /// Starts the next frame with its list of runs, and returns how many bytes they cover.
     fn describe(&self, frame: &mut Vec<u8>, frame_size: usize) -> usize {
-        let mut add = |start: isize, len: usize| {
-            frame.extend(encode([self.address.wrapping_add_signed(start as i64), len as u64]).as_flattened());
-        };
-        let whole_units = |len: usize| len - len % self.action.unit();
+        let (left, unit) = (self.len - self.moved, self.action.unit());
+        frame.clear();
         if let Some(start) = self.dense {
-            let len = whole_units(frame_size - RUN).min(self.len - self.moved);
-            add(start + self.moved as isize, len);
+            let len = ((frame_size - ENTRY) / unit * unit).min(left);
+            Series::single(self.address.wrapping_add_signed((start + self.moved as isize) as i64), len)
+                .write(frame);
             return len;
         }
-        let mut runs = Vec::new();
-        let most = (weft_link::FRAME - MOST_RUNS * RUN).min(self.len - self.moved);
-        self.layout.runs(self.moved, most, |start, len| {
-            runs.extend((runs.len() < MOST_RUNS).then_some((start, len)))
-        });
-        let total = whole_units(runs.iter().map(|&(_, len)| len).sum());
-        let mut left = total;
-        for (start, len) in runs {
-            if left > 0 {
-                add(start, len.min(left));
+        let mut len = ((weft_link::FRAME - runs::LONGEST) / unit * unit).min(left);
+        // A full list may end inside an element.
+        loop {
+            let covered = runs::describe(&self.layout, self.address, (self.moved, len), frame);
+            if covered.is_multiple_of(unit) {
+                return covered;
             }
-            left = left.saturating_sub(len);
+            len = covered / unit * unit;
+            frame.clear();
         }
-        total
     }
 }
 
@@ -206,16 +199,15 @@ impl Core {
         // The data of a get travels only in the reply, which the target cuts into frames itself.
         let (longest, carried) = match operation.action {
             Action::Get => (MOST_AWAITED / 2, 0),
-            _ => (self.link.frame_size(peer, operation.len + RUN), operation.len - operation.moved),
+            _ => (self.link.frame_size(peer, operation.len + ENTRY), operation.len - operation.moved),
         };
         let may_await = traffic.awaited_bytes < MOST_AWAITED && traffic.awaited.len() < MOST_REPLIES;
-        if !(may_await && self.link.has_room(peer, (carried + RUN).min(longest))) {
+        if !(may_await && self.link.has_room(peer, (carried + ENTRY).min(longest))) {
             return None;
         }
         let frame = &mut self.access_frame;
-        frame.clear();
         let len = operation.describe(frame, longest);
-        let mut runs = (frame.len() / RUN) as u32;
+        let mut entries = (frame.len() / ENTRY) as u32;
         match &operation.data {
             Data::Own(data) => frame.extend(data),
             Data::Borrowed(data) => match data.view(operation.moved, len, &mut self.bounce) {
@@ -223,12 +215,12 @@ impl Core {
                 Err(error) => {
                     // Send nothing for this piece, but keep the frame for the reply that may be owed.
                     traffic.fault.get_or_insert(error);
-                    (runs, _) = (0, frame.clear());
+                    (entries, _) = (0, frame.clear());
                 }
             },
         }
         let wants_reply = if operation.result.is_some() { WANTS_REPLY } else { 0 };
-        let header = header(kind::ACCESS, operation.window, operation.action.encode(), runs | wants_reply);
+        let header = header(kind::ACCESS, operation.window, operation.action.encode(), entries | wants_reply);
         self.link.send(peer, header, frame).then_some(())?;
 
         let (request, offset) = (operation.request, operation.moved);

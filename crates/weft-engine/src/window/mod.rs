@@ -9,6 +9,7 @@ mod action;
 mod create;
 mod issue;
 mod origin;
+mod runs;
 mod serve;
 mod sync;
 

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
-use weft_data::Layout;
 use weft_link::{Header, Link};
 
 use super::action::Action;
-use super::issue::{RUN, WANTS_REPLY, reply};
+use super::issue::{WANTS_REPLY, reply};
+use super::runs::{self, ENTRY};
 use super::{Atomic, Control};
 use crate::buffer::{Region, bytes_at};
 use crate::protocol::{decode, header, kind, split};
@@ -57,22 +57,12 @@ impl Exposed {
     }
 
     /// The memory that a frame's runs describe.
-    fn region(&self, runs: &[u8]) -> Result<Region, Error> {
-        let runs = runs.chunks_exact(RUN).map(decode::<2>);
-        runs.clone().try_for_each(|run| self.check(run))?;
-        let [first, len] = runs.clone().next().unwrap_or_default();
-        let (layout, count) = match runs.len() {
-            0 | 1 => (Layout::BYTE, len as usize),
-            _ => {
-                let blocks = runs.map(|[address, len]| (len as usize, address.wrapping_sub(first) as isize));
-                (
-                    Layout::BYTE
-                        .indexed(blocks)
-                        .map_err(|cause| Error::system("describe an access", cause))?,
-                    1,
-                )
-            }
-        };
+    fn region(&self, list: &[u8]) -> Result<Region, Error> {
+        // The gaps of a series need not be attached.
+        for series in runs::read(list).filter(|series| self.check(series.hull()).is_err()) {
+            series.addresses().try_for_each(|address| self.check([address, series.len as u64]))?;
+        }
+        let (first, count, layout) = runs::items(list)?;
         // SAFETY: every run lies in memory that the program has opened to this window.
         Ok(unsafe { Buffer::new(first as *mut u8, count, &layout) }.region())
     }
@@ -93,7 +83,7 @@ impl Core {
 
     pub(crate) fn on_access(&mut self, peer: PeerId, [word, action, runs]: Header, payload: &[u8]) {
         let (wants_reply, (runs, data)) =
-            (runs & WANTS_REPLY != 0, payload.split_at((runs & !WANTS_REPLY) as usize * RUN));
+            (runs & WANTS_REPLY != 0, payload.split_at((runs & !WANTS_REPLY) as usize * ENTRY));
         let mut copy = std::mem::take(&mut self.access_reply);
         let served =
             self.serve(split(word).1, Action::decode(action), runs, data, wants_reply.then_some(&mut copy));

@@ -162,7 +162,9 @@ impl Engine {
 
     /// Flushes the accesses to a rank, and releases the lock on its part.
     pub fn unlock_window(&self, window: &Window, rank: u32, exclusive: bool) -> Result<(), Error> {
-        let flushed = self.flush(window, rank);
+        // A release that goes as a frame follows the accesses, and its reply reports on them.
+        let is_mapped = window.targets[rank as usize].control.mapped.is_some();
+        let flushed = if is_mapped { self.flush(window, rank) } else { Ok(()) };
         let held = if exclusive { EXCLUSIVE } else { 1 };
         flushed.and(self.on_lock(window, rank, Atomic::Add(held.wrapping_neg())).map(drop))
     }

@@ -128,7 +128,7 @@ pub fn win_detach(win: Handle<Win>, base: Address) -> Result {
     Ok(win.engine.detach(win, ptr::without_provenance(base.value))?)
 }
 
-/// A part that is not mapped here has no size and no address.
+/// A part that is empty, or is not mapped here, has no size and no address.
 pub fn win_shared_query(
     handle: Handle<Win>,
     rank: Int,
@@ -142,9 +142,10 @@ pub fn win_shared_query(
     }
     let first_with_memory = || (0..win.size()).find(|&rank| win.len(rank) != 0).unwrap_or(0);
     let rank = if rank.is_proc_null() { first_with_memory() } else { rank.rank(win.size())? };
-    size.set(win.mapped(rank).map_or(0, |_| win.len(rank)));
+    let mapped = win.mapped(rank).filter(|_| win.len(rank) != 0);
+    size.set(mapped.map_or(0, |_| win.len(rank)));
     unit.set(win.unit(rank));
-    base.give(win.mapped(rank).map_or(0, |base| base.expose_provenance()))
+    base.give(mapped.map_or(0, |base| base.expose_provenance()))
 }
 
 pub fn win_free(slot: Slot<Win>) -> Result {
