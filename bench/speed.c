@@ -132,6 +132,65 @@ static void call_split(void) {
   MPI_Comm_free(&reversed);
 }
 
+/* Each rank accesses its partner's window inside one long epoch, and flushes after every access. The partner
+ * does the same, so it is inside the library too. The window starts as `fill(_, count, 0)`. */
+static MPI_Win win;
+static double additions;
+
+static void call_put(void) {
+  MPI_Put(out, count, MPI_DOUBLE, partner, 0, count, MPI_DOUBLE, win);
+  MPI_Win_flush(partner, win);
+}
+
+static void call_get(void) {
+  MPI_Get(in, count, MPI_DOUBLE, partner, 0, count, MPI_DOUBLE, win);
+  MPI_Win_flush(partner, win);
+}
+
+static void write_get(void) { fill(in, count, -1); }
+static void check_get(void) { expect(in, count, 0, 1); }
+
+static void write_addend(void) {
+  additions++;
+  for (int i = 0; i < count; i++) out[i] = 1;
+}
+
+static void call_accumulate(void) {
+  MPI_Accumulate(out, count, MPI_DOUBLE, partner, 0, count, MPI_DOUBLE, MPI_SUM, win);
+  MPI_Win_flush(partner, win);
+}
+
+static void call_fetch_add(void) {
+  MPI_Fetch_and_op(out, in, MPI_DOUBLE, partner, 0, MPI_SUM, win);
+  MPI_Win_flush(partner, win);
+}
+
+static void check_fetch_add(void) { expect(in, 1, additions - 1, 1); }
+
+enum { NO_WINDOW, ALLOCATED, CREATED };
+
+static double *open_window(int kind, long bytes) {
+  double *own;
+  if (kind == ALLOCATED) MPI_Win_allocate(bytes, 1, MPI_INFO_NULL, WORLD, &own, &win);
+  else if ((own = malloc(bytes))) MPI_Win_create(own, bytes, 1, MPI_INFO_NULL, WORLD, &win);
+  else fail("out of memory");
+  fill(own, count, additions = 0);
+  MPI_Win_lock_all(0, win);
+  MPI_Win_sync(win);
+  MPI_Barrier(WORLD);
+  return own;
+}
+
+/* The target is checked only here, since it would need a message after each access to know of it. */
+static void close_window(int kind, double *own, int was_put) {
+  MPI_Barrier(WORLD);
+  MPI_Win_sync(win);
+  expect(own, count, was_put ? first_value(partner) : additions, 1);
+  MPI_Win_unlock_all(win);
+  MPI_Win_free(&win);
+  if (kind == CREATED) free(own);
+}
+
 enum { ALL_SIZES = -1 };
 
 static const struct benchmark {
@@ -142,6 +201,7 @@ static const struct benchmark {
   int paired;   /* ranks talk in pairs */
   int one_way;  /* report half of the time */
   int block;
+  int window;
 } benchmarks[] = {
     {"latency", write_word, call_send, check_word, 8, .messages = 1, .paired = 1, .one_way = 1},
     {"rate", write_window, call_window, check_window, 16, .messages = WINDOW, .paired = 1},
@@ -156,6 +216,14 @@ static const struct benchmark {
     {"alltoall", write_alltoall, call_alltoall, check_alltoall, ALL_SIZES, .messages = 0},
     {"barrier", nothing, call_barrier, nothing, 0, .messages = 1},
     {"split", nothing, call_split, nothing, 0, .messages = 1},
+    {"put", write_one, call_put, nothing, ALL_SIZES, 1, .paired = 1, .window = ALLOCATED},
+    {"get", write_get, call_get, check_get, ALL_SIZES, 1, .paired = 1, .window = ALLOCATED},
+    {"acc", write_addend, call_accumulate, nothing, ALL_SIZES, 1, .paired = 1, .window = ALLOCATED},
+    {"fetch", write_addend, call_fetch_add, check_fetch_add, 8, 1, .paired = 1, .window = ALLOCATED},
+    {"put-own", write_one, call_put, nothing, ALL_SIZES, 1, .paired = 1, .window = CREATED},
+    {"get-own", write_get, call_get, check_get, ALL_SIZES, 1, .paired = 1, .window = CREATED},
+    {"acc-own", write_addend, call_accumulate, nothing, ALL_SIZES, 1, .paired = 1, .window = CREATED},
+    {"fetch-own", write_addend, call_fetch_add, check_fetch_add, 8, 1, .paired = 1, .window = CREATED},
 };
 
 static const long all_sizes[] = {8, 88, 1056, 5632, 23056, 88000, 360008, 1408000, 5632000, 16777200};
@@ -192,6 +260,8 @@ static double one_by_one(int repeats) {
     double start = now_us();
     current->call();
     took[i] = now_us() - start;
+    /* The partner's access may need this rank in the library. */
+    if (current->window) MPI_Barrier(WORLD);
     current->check();
   }
   MPI_Allreduce(MPI_IN_PLACE, took, repeats, MPI_DOUBLE, MPI_MAX, WORLD);
@@ -212,9 +282,11 @@ static void run(const struct benchmark *benchmark, long bytes) {
     MPI_Type_vector(count / block, block, 2 * block, MPI_DOUBLE, &vector);
     MPI_Type_commit(&vector);
   }
+  double *own = benchmark->window ? open_window(benchmark->window, bytes) : NULL;
   sample_fn *looped = benchmark->one_way ? one_way : back_to_back;
   if (bytes <= BACK_TO_BACK_BYTES) measure(benchmark->name, bytes, looped, 4, 1 << 12);
   else measure(benchmark->name, bytes, one_by_one, 1, MOST_TIMED_ALONE);
+  if (own) close_window(benchmark->window, own, benchmark->call == call_put);
   if (block) MPI_Type_free(&vector);
   free(out), free(in);
 }

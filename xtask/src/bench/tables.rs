@@ -21,7 +21,7 @@ const fn job(name: &'static str, title: &'static str, variants: &'static [&'stat
     Case { name, title, unit: "ranks", variants }
 }
 
-pub const CASES: [Case; 16] = [
+pub const CASES: [Case; 24] = [
     call("latency", "Latency one way, µs"),
     call("rate", "48 messages each way, µs"),
     call("send", "Send, round trip, µs"),
@@ -35,6 +35,14 @@ pub const CASES: [Case; 16] = [
     call("alltoall", "Alltoall, µs"),
     call("barrier", "Barrier, µs"),
     call("split", "Communicator split and free, µs"),
+    call("put", "Put and flush, allocated window, µs"),
+    call("get", "Get and flush, allocated window, µs"),
+    call("acc", "Accumulate and flush, allocated window, µs"),
+    call("fetch", "Fetch_and_op and flush, allocated window, µs"),
+    call("put-own", "Put and flush, created window, µs"),
+    call("get-own", "Get and flush, created window, µs"),
+    call("acc-own", "Accumulate and flush, created window, µs"),
+    call("fetch-own", "Fetch_and_op and flush, created window, µs"),
     job("start", "Start and end of a job, ms", &["any"]),
     job("crowded", "Allreduce of 8 bytes on many ranks, µs", &["any"]),
     job("memory", "Library memory of a rank, MiB", &["resident", "proportional"]),
