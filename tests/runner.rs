@@ -114,7 +114,8 @@ everywhere!("standard": attributes cartesian collectives communicators datatypes
 everywhere!("standard": probe reductions requests send threads traffic);
 everywhere!("standard": intercomm neighbours);
 everywhere!("standard": files);
-everywhere!("promises": bad_input cancel_send);
+everywhere!("standard": accesses windows);
+everywhere!("promises": bad_input cancel_send one_sided);
 
 #[test]
 fn file_faults() {
@@ -166,7 +167,13 @@ fn many_more_ranks_than_cores() {
 #[test]
 fn no_cross_memory_attach() {
     let container = Program::build("no_cross_memory", "standard");
-    for name in ["standard/send", "standard/collectives", "standard/reductions", "promises/progress"] {
+    for name in [
+        "standard/send",
+        "standard/collectives",
+        "standard/reductions",
+        "standard/accesses",
+        "promises/progress",
+    ] {
         let program = Program::build(name, "standard");
         succeed(launcher("shm", 2).arg(&container.path).arg(&program.path), &passed(2));
 
@@ -227,7 +234,7 @@ fn the_heat_example_matches_its_exact_solution() {
     }
 }
 
-const GPU_PROGRAMS: [&str; 3] = ["gpu/messages", "gpu/reductions", "gpu/contexts"];
+const GPU_PROGRAMS: [&str; 4] = ["gpu/messages", "gpu/reductions", "gpu/contexts", "gpu/windows"];
 
 #[test]
 fn hidden_gpus_draw_no_warning() {
@@ -241,7 +248,7 @@ fn hidden_gpus_draw_no_warning() {
 #[ignore = "needs an NVIDIA GPU and MPS: cargo xtask test -p weft-tests -- --ignored"]
 fn gpu_buffers() {
     // One after another, since a test watches the GPU's free memory.
-    for (name, abi) in GPU_PROGRAMS.into_iter().zip(ABIS) {
+    for (name, abi) in GPU_PROGRAMS.into_iter().zip(ABIS.into_iter().cycle()) {
         let program = Program::build(name, abi);
         program.passes("tcp", 2);
         for ranks in [1, 2, 3, 4, 7] {

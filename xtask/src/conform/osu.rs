@@ -1,5 +1,7 @@
 //! The OSU micro-benchmarks, as conda-forge builds them for MVAPICH, with their own validation.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 
 use super::{TIME_LIMIT, Tally};
@@ -25,6 +27,22 @@ const COLLECTIVES: &str = "allgather allgatherv allreduce alltoall alltoallv all
 
 /// Their default grid needs four ranks. Each also has a nonblocking form.
 const NEIGHBOURHOOD: [&str; 5] = ["allgather", "allgatherv", "alltoall", "alltoallv", "alltoallw"];
+
+/// Each with whether it can validate.
+const ONE_SIDED: [(&str, bool); 9] = [
+    ("osu_put_latency", false),
+    ("osu_put_bw", false),
+    ("osu_put_bibw", false),
+    ("osu_get_latency", false),
+    ("osu_get_bw", false),
+    ("osu_get_acc_latency", false),
+    ("osu_acc_latency", true),
+    ("osu_fop_latency", true),
+    ("osu_cas_latency", true),
+];
+
+const ACTIVE: [&str; 2] = ["pscw", "fence"];
+const PASSIVE: [&str; 4] = ["lock", "flush", "flush_local", "lock_all"];
 
 const SMALLEST: u32 = 4;
 
@@ -76,7 +94,34 @@ pub fn suite(weft: &Library, tally: &mut Tally) -> Result<()> {
             Run { link: "tcp", ranks: 4, largest: 1 << 16 },
         );
     }
+    one_sided(weft, &folder.join("one-sided"), tally);
     Ok(())
+}
+
+/// Each kind of window meets each way to synchronise, on one link or the other.
+fn one_sided(weft: &Library, folder: &Path, tally: &mut Tally) {
+    const LARGEST: u32 = 1 << 17;
+    for (name, validates) in ONE_SIDED {
+        let epochs = [&ACTIVE[..], if name == "osu_put_bibw" { &[] } else { &PASSIVE }].concat();
+        let sizes =
+            if name.contains("fop") || name.contains("cas") { 1 } else { (LARGEST / SMALLEST).ilog2() + 1 };
+        for (turn, window) in ["create", "allocate", "dynamic"].into_iter().enumerate() {
+            tally.check(&format!("{name} on a window from {window}"), || {
+                for (epoch, link) in epochs.iter().zip(["shm", "tcp"].iter().cycle().skip(turn)) {
+                    // In a passive epoch this one's target checks its memory while the origin goes on adding.
+                    let validates = validates && (name != "osu_fop_latency" || ACTIVE.contains(epoch));
+                    let mut job = weft.launcher(2, TIME_LIMIT);
+                    job.args(["--link", link]).arg(folder.join(name)).args(["-i", "3", "-x", "1"]);
+                    job.args(["-w", window, "-s", epoch, "-m", &format!("{SMALLEST}:{LARGEST}")]);
+                    let output = capture(job.args(validates.then_some("-c")))?;
+                    let valid = rows(&output).filter(|row| !validates || row.ends_with("passed")).count();
+                    let passed = valid == sizes as usize && !output.contains("FAILED");
+                    ensure!(passed, "with {epoch} over {link} it printed:\n{}", tail(&output));
+                }
+                Ok(())
+            });
+        }
+    }
 }
 
 fn rows(output: &str) -> impl Iterator<Item = &str> {

@@ -1,6 +1,7 @@
 //! The engine against simple models, with many ranks in one process.
 
 mod collectives;
+mod gpu_windows;
 mod gpus;
 mod messages;
 mod threads;
