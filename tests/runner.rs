@@ -9,6 +9,7 @@ use std::process::{Command, Output, Stdio};
 use tempfile::TempDir;
 
 mod fortran;
+mod nccl;
 mod shmem;
 
 const ABIS: [&str; 3] = ["standard", "mpich", "openmpi"];

@@ -71,9 +71,26 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
     let cc = env::var("CC").unwrap_or_else(|_| "cc".to_owned());
     weft_mpi_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
     weft_shmem_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
+    stage_nccl(tree, &cc)?;
     stage_nvshmem(tree, &cc)?;
     pkgconfig::stage(tree)?;
     merge(tree, prefix)
+}
+
+/// It has a folder of its own, so that having Weft's `lib` on a search path does not replace NVIDIA's.
+fn stage_nccl(tree: &Path, cc: &str) -> Result<()> {
+    let (source, folder) = (root().join("crates/weft-nccl/c"), tree.join("lib/weft/nccl"));
+    copy(&source.join("nccl.h"), &folder.join("include"))?;
+    let facade = weft_facade::Facade {
+        folder: &folder.join("lib"),
+        include: &source,
+        run_path: "$ORIGIN/../../..",
+        soname: "libnccl.so.2",
+        aliases: &["libnccl.so"],
+        table: "weft_nccl",
+        source: &fs::read_to_string(source.join("facade.c"))?,
+    };
+    Ok(facade.link(&tree.join("lib/libweft.so"), cc)?)
 }
 
 /// NVSHMEM's headers call `libweft.so` by its own names, so its libraries are only there for link lines to find.

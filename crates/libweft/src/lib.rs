@@ -2,5 +2,6 @@
 //! engine. It exports only names that start with `weft_`; programs reach it through the facades.
 
 use weft_mpi as _;
+use weft_nccl as _;
 use weft_nvshmem as _;
 use weft_shmem as _;

@@ -74,6 +74,12 @@ pub enum Error {
         /// Its size.
         width: usize,
     },
+    /// An argument of a stream-ordered call cannot be used. Nothing was queued.
+    #[error("{0}")]
+    Argument(Arc<str>),
+    /// Stream-ordered calls that should match do not.
+    #[error("{0}")]
+    Mismatch(Arc<str>),
     /// Working space could not be allocated.
     #[error("out of memory")]
     OutOfMemory,

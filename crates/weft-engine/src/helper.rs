@@ -23,7 +23,7 @@ pub(crate) struct Helper {
     /// Stays true for a helper that is switched off, so that nobody calls it.
     on_duty: bool,
     dismissed: bool,
-    engine: Weak<Engine>,
+    pub engine: Weak<Engine>,
     thread: Option<JoinHandle<()>>,
 }
 

@@ -23,7 +23,7 @@ pub use bridge::Swap;
 pub use buffer::Buffer;
 pub use collective::{Blocks, Collective, Neighbours, Reduction, UserOp};
 pub use comm::Comm;
-pub use device::{gpu_support, use_gpus};
+pub use device::{gpu_support, stream, use_gpus};
 pub use engine::{Engine, Guard, Options};
 pub use error::Error;
 pub use group::Group;

@@ -5,6 +5,15 @@ use weft_data::{Element, Op};
 /// The most inputs that one reduction combines.
 pub const MOST_RANKS: usize = 8;
 
+/// Where a rank's input goes among the [`MOST_RANKS`] leaves of a balanced tree.
+///
+/// The host combines the first few pairs of neighbours, as many as leave a power of two, and then those in a
+/// balanced tree. Gaps give the kernels' tree that shape.
+pub(crate) fn place(rank: usize, size: usize) -> usize {
+    let pairs = size - (1 << size.ilog2());
+    if pairs == 0 || rank < 2 * pairs { rank } else { 2 * (rank - pairs) }
+}
+
 /// One launch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Work {
@@ -23,6 +32,13 @@ pub struct Run {
     pub(crate) to: u64,
     pub(crate) from: u64,
     pub(crate) bytes: u64,
+}
+
+impl Run {
+    /// The two ranges are apart.
+    pub const fn new(to: u64, from: u64, bytes: u64) -> Self {
+        Self { to, from, bytes }
+    }
 }
 
 /// An array of [`Run`]s that the GPU can read, each shared by 2<sup>`lane_bits`</sup> threads.
@@ -142,12 +158,9 @@ impl Reducer {
     /// The launch that reduces `bytes` of each rank's input into each rank's output.
     pub(crate) fn work(self, buffers: &[[u64; 2]], bytes: usize) -> Work {
         let (mut inputs, mut outputs) = ([0; MOST_RANKS], [0; MOST_RANKS]);
-        // The host's tree: with `leaves` the largest power of two that fits, the first `pairs` pairs of
-        // neighbours are combined, and the leaves then form a balanced tree. Gaps give it that shape.
-        let pairs = buffers.len() - (1 << buffers.len().ilog2());
         let mut present = 0;
         for (rank, &[input, output]) in buffers.iter().enumerate() {
-            let place = if pairs == 0 || rank < 2 * pairs { rank } else { 2 * (rank - pairs) };
+            let place = place(rank, buffers.len());
             (inputs[place], outputs[place]) = (input, output);
             present |= 1 << place;
         }

@@ -10,6 +10,7 @@ mod export;
 mod gpu;
 mod imports;
 pub mod kernel;
+pub mod ordered;
 mod region;
 mod staging;
 #[cfg(feature = "stand-in")]

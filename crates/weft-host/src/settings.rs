@@ -71,6 +71,19 @@ choice! {
     }
 }
 
+/// A whole number from 1 to 100.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Percent(pub u32);
+
+impl FromStr for Percent {
+    type Err = &'static str;
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number =
+            text.trim_end_matches(['%', ' ']).parse().ok().filter(|number| (1..=100).contains(number));
+        number.map(Self).ok_or("expected a whole number from 1 to 100")
+    }
+}
+
 macro_rules! settings {
     ($(#[doc = $help:literal] $field:ident: $kind:ty = $variable:literal or $default:expr,)*) => {
         /// The value of every setting.
@@ -112,6 +125,10 @@ settings! {
     gpu_mapping: Switch = "WEFT_GPU_MAPPING" or Switch::On,
     /// Whether large messages may be copied straight between processes by the kernel.
     cross_memory: Switch = "WEFT_CROSS_MEMORY" or Switch::On,
+    /// The percentage of a GPU's multiprocessors that a rank's NCCL operations may use.
+    gpu_share: Percent = "WEFT_GPU_SHARE" or Percent(12),
+    /// Whether NCCL ranks may map each other's GPU memory. If not, data goes through the host.
+    peer_access: Switch = "WEFT_PEER_ACCESS" or Switch::On,
 }
 
 impl Settings {

@@ -2,10 +2,11 @@
 //!
 //! A region reads and writes GPU memory through the host, which alone makes every operation work on it.
 //! The protocols here are the short cuts between ranks of one node: [`transfer`] for messages, and
-//! [`allreduce`].
+//! [`allreduce`]. Operations that are ordered with the program's streams are in [`stream`].
 
 mod allreduce;
 mod note;
+pub mod stream;
 mod transfer;
 
 use std::collections::VecDeque;

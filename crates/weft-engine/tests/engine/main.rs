@@ -4,6 +4,7 @@ mod collectives;
 mod gpu_windows;
 mod gpus;
 mod messages;
+mod streams;
 mod threads;
 mod windows;
 mod world;

@@ -169,6 +169,16 @@ api! {
         function: Object, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
         shared_bytes: u32, stream: Object, arguments: *const *const c_void, extra: usize
     );
+    cuStreamBatchMemOp_v2(stream: Object, count: u32, operations: *mut [u64; 6], flags: u32);
+    cuStreamGetCaptureInfo_v2(
+        stream: Object, status: *mut u32, id: *mut u64, graph: *mut Object, nodes: *mut usize, count: *mut usize
+    );
+    cuStreamWaitEvent(stream: Object, event: Object, flags: u32);
+    cuEventCreate(event: *mut Object, flags: u32);
+    cuEventRecord(event: Object, stream: Object);
+    cuEventQuery(event: Object);
+    cuEventSynchronize(event: Object);
+    cuEventDestroy_v2(event: Object);
     cuGraphCreate(graph: *mut Object, flags: u32);
     cuGraphAddKernelNode(node: *mut Object, graph: Object, after: usize, count: usize, kernel: *const KernelNode);
     cuGraphInstantiateWithFlags(executable: *mut Object, graph: Object, flags: u64);

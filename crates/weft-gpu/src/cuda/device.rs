@@ -34,9 +34,9 @@ pub(super) fn heap_context(address: u64) -> Option<Object> {
 type Launch = (Function, [u32; 2], [u64; MOST_ARGUMENTS], Stream);
 
 pub(crate) struct CudaDevice {
-    api: &'static Api,
+    pub(super) api: &'static Api,
     context: Object,
-    number: u32,
+    pub(super) number: u32,
     card: Card,
     multiprocessors: u32,
     replays: Mutex<Replays<Launch>>,
@@ -57,19 +57,30 @@ impl CudaDevice {
     }
 
     pub(crate) fn open() -> Result<Self, Error> {
-        let api = Api::get().ok_or(Error::NoDriver)?;
+        let device = Self::attach(None)?;
+        let api = device.api;
         // SAFETY: the calls only fill the places that they are given, and set this thread's context.
         unsafe {
-            api.cuInit(0)?;
-            let number = fetch(|out| api.cuCtxGetDevice(out)).unwrap_or(0);
-            let primary = || fetch(|out| api.cuDevicePrimaryCtxRetain(out, number));
-            let context = current(api).map_or_else(primary, Ok)?;
-            api.cuCtxSetCurrent(context)?;
+            api.cuCtxSetCurrent(device.context)?;
             // Programs count on a blocking copy or fill of the heap being over when it returns.
             if let Some(set) = api.cuCtxSetFlags {
                 let flags = fetch(|out| api.cuCtxGetFlags(out))?;
                 api.result("cuCtxSetFlags", set(flags | CONTEXT_SYNC_MEMOPS))?;
             }
+        }
+        Ok(device)
+    }
+
+    /// The GPU with this number, or else the thread's, or else the first. The thread's context stays as it is.
+    pub(super) fn attach(number: Option<u32>) -> Result<Self, Error> {
+        let api = Api::get().ok_or(Error::NoDriver)?;
+        // SAFETY: the calls only fill the places that they are given.
+        unsafe {
+            api.cuInit(0)?;
+            let chosen = fetch(|out| api.cuCtxGetDevice(out)).unwrap_or(0);
+            let number = number.unwrap_or(chosen);
+            let primary = || fetch(|out| api.cuDevicePrimaryCtxRetain(out, number));
+            let context = current(api).filter(|_| number == chosen).map_or_else(primary, Ok)?;
             let multiprocessors = fetch(|out| api.cuDeviceGetAttribute(out, MULTIPROCESSORS, number))?;
             Ok(Self {
                 api,
@@ -82,7 +93,7 @@ impl CudaDevice {
         }
     }
 
-    fn enter<T>(&self, calls: impl FnOnce(&Api) -> Result<T, Error>) -> Result<T, Error> {
+    pub(super) fn enter<T>(&self, calls: impl FnOnce(&Api) -> Result<T, Error>) -> Result<T, Error> {
         // SAFETY: the call only fills the place that it is given.
         match fetch(|out| unsafe { self.api.cuCtxGetCurrent(out) })? {
             current if current == self.context => calls(self.api),
@@ -91,7 +102,7 @@ impl CudaDevice {
     }
 
     /// A release can only fail if the context is broken, and nothing more can then be done.
-    fn release(&self, calls: impl FnOnce(&Api) -> Result<(), Error>) {
+    pub(super) fn release(&self, calls: impl FnOnce(&Api) -> Result<(), Error>) {
         let _ = self.enter(calls);
     }
 

@@ -4,6 +4,7 @@ mod api;
 mod context;
 mod device;
 mod launch;
+pub(crate) mod queue;
 mod replay;
 
 use std::collections::HashMap;

@@ -3,11 +3,14 @@
 //! It is strict where a real one would corrupt or crash. The processor cannot follow its addresses; a
 //! process reaches only what it has allocated, imported or pinned; and a kernel runs some time after its launch.
 
+mod streams;
+
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use weft_data::{Element, Kernel, Op};
 
+pub use self::streams::{Graph, Streams};
 use crate::driver::{Allocation, Card, Context, Driver, Handle};
 use crate::kernel::{MOST_RANKS, Number, Operation, Reduction, Run, Work};
 use crate::{Error, Gpus, lock};
@@ -206,20 +209,26 @@ impl Space {
         // SAFETY: `resolve` checks every range, and each copy of an input is `bytes` long.
         unsafe {
             let load = |place| Some(std::slice::from_raw_parts(resolve(&job.inputs, place)?, bytes).to_vec());
-            let mut values: Vec<_> = (0..MOST_RANKS).map(load).collect();
-            for width in [1, 2, 4] {
-                for left in (0..MOST_RANKS).step_by(2 * width) {
-                    if let (Some(right), Some(left)) = (values[left + width].take(), &mut values[left]) {
-                        kernel.apply(left.as_ptr(), right.as_ptr(), left.as_mut_ptr(), bytes);
-                    }
-                }
-            }
-            let result = values[0].as_ref().expect("rank 0 has the first place");
+            let result = tree(kernel, std::array::from_fn(load));
             for output in (0..MOST_RANKS).filter_map(|place| resolve(&job.outputs, place)) {
                 output.copy_from(result.as_ptr(), bytes);
             }
         }
     }
+}
+
+/// Combines arrays of one length as the kernels do.
+fn tree(kernel: Kernel, mut values: [Option<Vec<u8>>; MOST_RANKS]) -> Vec<u8> {
+    for width in [1, 2, 4] {
+        for left in (0..MOST_RANKS).step_by(2 * width) {
+            if let (Some(right), Some(left)) = (values[left + width].take(), &mut values[left]) {
+                assert_eq!(left.len(), right.len());
+                // SAFETY: both are that long.
+                unsafe { kernel.apply(left.as_ptr(), right.as_ptr(), left.as_mut_ptr(), left.len()) };
+            }
+        }
+    }
+    values[0].take().expect("rank 0 has the first place")
 }
 
 fn host_kernel(number: Number, operation: Operation) -> Kernel {
