@@ -113,10 +113,31 @@ macro_rules! everywhere {
 
 everywhere!("standard": attributes cartesian collectives communicators datatypes environment errors);
 everywhere!("standard": probe reductions requests send threads traffic);
-everywhere!("standard": intercomm neighbours);
 everywhere!("standard": files);
 everywhere!("standard": accesses windows);
-everywhere!("promises": bad_input cancel_send one_sided);
+everywhere!("promises": bad_input cancel_send one_sided tools);
+everywhere!("standard": buffers intercomm neighbours partitioned ports);
+
+#[test]
+fn spawn() {
+    for (abi, link) in ABIS.into_iter().zip(LINKS.into_iter().cycle()) {
+        Program::build("promises/spawn", abi).passes(link, 2);
+    }
+}
+
+#[test]
+fn a_spawned_job_lives_and_dies_with_its_parent() {
+    let program = Program::build("promises/spawn", "standard");
+    succeed(&mut limited(program.path.clone()), &passed(1));
+    succeed(launcher("shm", 2).arg(&program.path).arg("linger"), "the child has finished\n");
+    let status =
+        fail(launcher("shm", 2).arg(&program.path).arg("crash"), &["SIGKILL", "a job that it spawned"]);
+    assert_eq!(status, Some(128 + 9));
+
+    let output = launcher("shm", 1).arg(&program.path).arg("hang").output().unwrap();
+    let child: u32 = String::from_utf8_lossy(&output.stdout).trim().parse().unwrap();
+    assert!(!Path::new(&format!("/proc/{child}")).exists());
+}
 
 #[test]
 fn file_faults() {

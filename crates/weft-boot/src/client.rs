@@ -1,7 +1,7 @@
 //! A rank's connection to `weft run`.
 
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::{Mutex, PoisonError};
@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::FileType;
 use rustix::io::retry_on_intr;
 use rustix::net::SendFlags;
+use rustix::process::Pid;
 
 use crate::wire::{self, Reply, Request, Seat, Ticket};
 use crate::{BootError, Launcher};
@@ -39,14 +40,8 @@ impl Client {
     }
 
     fn send(&self, request: &Request) -> io::Result<()> {
-        let frame = request.encode();
-        let mut rest = frame.as_slice();
         let _sending = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
-        while !rest.is_empty() {
-            // The program owns its signals, so a dead launcher must not raise SIGPIPE.
-            rest = &rest[retry_on_intr(|| rustix::net::send(&self.stream, rest, SendFlags::NOSIGNAL))?..];
-        }
-        Ok(())
+        send_all(&self.stream, &request.encode())
     }
 
     fn ask(&self, request: &Request) -> io::Result<Vec<u8>> {
@@ -81,10 +76,22 @@ impl Launcher for Client {
         let _ = self.leave(&Request::Finish);
     }
 
+    fn process(&self) -> Option<Pid> {
+        Pid::from_raw(peer(&self.stream).ok()?.pid)
+    }
+
     fn abort(&self, code: i32, why: &str) -> bool {
         let fits = (0..=wire::CARD_LIMIT.min(why.len())).rev().find_map(|end| why.get(..end));
         self.leave(&Request::Abort { code, why: fits.unwrap_or_default() }).is_ok()
     }
+}
+
+pub(crate) fn send_all(socket: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        // The program owns its signals, so a dead peer must not raise SIGPIPE.
+        bytes = &bytes[retry_on_intr(|| rustix::net::send(&socket, bytes, SendFlags::NOSIGNAL))?..];
+    }
+    Ok(())
 }
 
 /// Connects, and checks the listener's owner before the key is shown: anyone may bind a free abstract name.

@@ -1,8 +1,12 @@
 //! How a rank finds its job: its number, its peers' cards, and a way to end in order or to abort.
+//! Also how jobs find and start each other.
 
 mod client;
 pub mod foreign;
 mod rendezvous;
+pub mod names;
+pub mod port;
+pub mod spawn;
 pub mod wire;
 
 use std::io::{self, Write};
@@ -11,6 +15,7 @@ use client::Client;
 pub use client::{is_own_user, peer};
 use foreign::Foreign;
 pub use rendezvous::UniqueId;
+use rustix::process::Pid;
 use wire::{Seat, Ticket};
 
 /// Why a rank could not join its job or talk to its launcher.
@@ -47,6 +52,8 @@ pub enum BootError {
 trait Launcher: Send + Sync {
     fn exchange(&self, card: &[u8]) -> Result<Vec<Vec<u8>>, BootError>;
     fn finish(&self);
+    /// The launcher's process, if it is on this node and can be seen.
+    fn process(&self) -> Option<Pid>;
     /// Returns whether the launcher took the message, and so will print it.
     fn abort(&self, code: i32, why: &str) -> bool;
 }

@@ -12,8 +12,8 @@ use rustc_hash::FxHashSet;
 
 use crate::{Error, Group, PeerId};
 
-/// Context ids take this many bits of a header. Even ids carry point-to-point messages, and the next
-/// odd id carries the same communicator's collectives.
+/// Context ids take this many bits of a header. A communicator's id is a multiple of four. It carries
+/// point-to-point messages, the next id its collectives, and the one after that its channels.
 pub(crate) const CONTEXT_BITS: u32 = 24;
 /// The context on which a group talks before it has a communicator.
 const BOOTSTRAP: u32 = 0;
@@ -181,11 +181,11 @@ pub(crate) struct Contexts {
 impl Contexts {
     /// Ids are handed out in rotation, so that a stray message for a freed communicator meets no other.
     pub fn allocate(&mut self) -> Result<u32, Error> {
-        if self.used.len() >= 1 << (CONTEXT_BITS - 2) {
-            return Err(Error::Limit("communicators; the limit is 4194304 a rank"));
+        if self.used.len() >= (1 << (CONTEXT_BITS - 2)) - 1 {
+            return Err(Error::Limit("communicators; the limit is 4194303 a rank"));
         }
         loop {
-            self.last = (self.last + 2) % (1 << CONTEXT_BITS);
+            self.last = (self.last + 4) % (1 << CONTEXT_BITS);
             if self.last != BOOTSTRAP && self.used.insert(self.last) {
                 return Ok(self.last);
             }

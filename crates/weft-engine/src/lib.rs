@@ -5,6 +5,7 @@
 
 mod bridge;
 mod buffer;
+mod channel;
 mod collective;
 mod comm;
 mod construct;
@@ -21,6 +22,7 @@ mod window;
 
 pub use bridge::Swap;
 pub use buffer::Buffer;
+pub use channel::Channel;
 pub use collective::{Blocks, Collective, Neighbours, Reduction, UserOp};
 pub use comm::Comm;
 pub use device::{gpu_support, stream, use_gpus};
@@ -29,6 +31,6 @@ pub use error::Error;
 pub use group::Group;
 pub use protocol::{Message, Mode};
 pub use request::{Outcome, RequestId, Status};
-pub use state::Core;
+pub use state::{Core, Level};
 pub use weft_link::PeerId;
 pub use window::{Access, Atomic, Exposure, Remote, Update, Width, Window};

@@ -100,6 +100,11 @@ macro_rules! settings {
             /// Each setting's variable and help text.
             pub const HELP: &[(&str, &str)] = &[$(($variable, $help.trim_ascii()),)*];
 
+            /// Each setting's value as text, in the order of [`HELP`](Self::HELP).
+            pub fn values(&self) -> Vec<String> {
+                vec![$(self.$field.to_string(),)*]
+            }
+
             /// Reads the settings through `lookup`. A missing or blank one keeps its default.
             pub fn read(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, SettingError> {
                 Ok(Self { $($field: parse($variable, lookup($variable))?.unwrap_or($default),)* })

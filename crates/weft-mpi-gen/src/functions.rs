@@ -20,6 +20,8 @@ pub struct Parameter {
     /// The table's word for the kind.
     pub word: &'static str,
     pub shape: Shape,
+    /// Whether it may be null, at least on some ranks.
+    pub optional: bool,
     /// Whether it begins, and whether it ends, a run that is one argument to the implementation.
     pub opens: bool,
     pub closes: bool,
@@ -27,7 +29,7 @@ pub struct Parameter {
 
 impl Parameter {
     fn parse(word: &'static str) -> Parameter {
-        let bare = word.trim_matches(['{', '}']);
+        let (optional, bare) = (word.ends_with('?'), word.trim_matches(['{', '}', '?']));
         let (name, typed) = bare.split_once(':').unwrap_or((bare.trim_matches(['*', '[', ']']), bare));
         let shape = match (typed.starts_with('*'), typed.ends_with("[]")) {
             (writable, true) => Shape::Array { writable },
@@ -36,7 +38,7 @@ impl Parameter {
         };
         let (opens, closes, word) =
             (word.starts_with('{'), word.ends_with('}'), typed.trim_matches(['*', '[', ']']));
-        Parameter { name, kind: Kind::parse(word), word, shape, opens, closes }
+        Parameter { name, kind: Kind::parse(word), word, shape, optional, opens, closes }
     }
 
     pub fn declare(&self, large: bool) -> String {

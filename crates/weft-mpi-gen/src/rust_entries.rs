@@ -99,6 +99,7 @@ fn invocation(function: &Function, target: &Target, names: &[String]) -> String 
                 Shape::Out => format!("Out<{element}>"),
                 Shape::Array { .. } => format!("Array<{element}>"),
             };
+            let native = if parameter.optional { format!("Optional<{native}>") } else { native };
             let wide = [false, true].map(|large| parameter.kind.is_wide(large));
             let open = if parameter.opens { "Together::together((" } else { "" };
             let close = if parameter.closes { "))" } else { "" };

@@ -111,6 +111,12 @@ impl From<weft_process::OpenError> for Error {
     }
 }
 
+impl From<weft_process::settings::SettingError> for Error {
+    fn from(error: weft_process::settings::SettingError) -> Error {
+        Error::new(Class::Other, error)
+    }
+}
+
 impl From<LayoutError> for Error {
     fn from(error: LayoutError) -> Error {
         Error::new(if error == LayoutError::TooDeep { Class::Type } else { Class::Arg }, error)

@@ -2,6 +2,9 @@
 //!
 //! Each MPI session, and each other interface between its start and its end, counts as a session here.
 
+pub mod settings;
+mod spawn;
+
 use std::any::Any;
 use std::io::{self, Write};
 use std::process;
@@ -10,7 +13,9 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use weft_boot::{BootError, Job};
 use weft_engine::Engine;
-use weft_host::settings::{SettingError, Settings};
+use weft_host::settings::SettingError;
+
+pub use crate::spawn::spawn;
 
 static JOB: OnceLock<Job> = OnceLock::new();
 static ENGINE: OnceLock<Arc<Engine>> = OnceLock::new();
@@ -73,7 +78,7 @@ pub fn open() -> Result<&'static Engine, OpenError> {
     let engine = match ENGINE.get() {
         Some(engine) => engine,
         None => {
-            let engine = Engine::join(job, &Settings::from_env()?)?;
+            let engine = Engine::join(job, &settings::current()?)?;
             state.process = process::id();
             // SAFETY: the library is never unloaded.
             unsafe { libc::atexit(leave_at_exit) };
@@ -111,6 +116,9 @@ extern "C" fn leave_at_exit() {
     // fails, the launcher reports a rank that did not finish.
     if !STATE.is_locked() {
         let _ = leave();
+        if is_rank() && STATE.lock().finished {
+            spawn::wait_for_all();
+        }
     }
 }
 

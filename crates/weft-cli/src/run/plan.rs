@@ -90,7 +90,9 @@ fn environment(options: &Options, app: &App, mps: Option<&Mps>) -> Variables {
     let inherited = |name: &OsStr| {
         // An outer launcher's variables describe its job, not this one.
         let foreign = [b"PMI_".as_slice(), b"PMIX_"].iter().any(|prefix| name.as_bytes().starts_with(prefix));
-        !foreign && only.is_none_or(|only| only.iter().any(|kept| name == kept.as_str()))
+        !foreign
+            && name != weft_boot::spawn::PARENT
+            && only.is_none_or(|only| only.iter().any(|kept| name == kept.as_str()))
     };
     let mut variables: Variables = env::vars_os().filter(|(name, _)| inherited(name)).collect();
     if let Some(mps) = mps {

@@ -11,7 +11,6 @@ use weft_boot::wire::Ticket;
 use super::output::Output;
 use super::plan::Plan;
 use super::signals::Signals;
-use super::supervisor;
 
 /// What scripts written for Open MPI and Hydra read. All ranks share one node, so local and global agree.
 const RANK_VARIABLES: [&str; 6] = [
@@ -77,7 +76,7 @@ pub fn start(
     let prepare = move || {
         // Where a sandbox forbids binding, the job is only slower.
         let _ = sched_setaffinity(None, &cpus);
-        supervisor::follow(keeper, Signal::KILL)
+        weft_boot::spawn::follow(keeper, Signal::KILL)
     };
     // SAFETY: the closure only makes system calls.
     unsafe { command.pre_exec(prepare) };

@@ -4,6 +4,7 @@ use std::io;
 
 use anyhow::{Context, Result};
 use rustix::process::{self, Pid, Signal, WaitOptions};
+use weft_boot::spawn::follow;
 
 use super::signals::{self, ORPHANED, Signals};
 use crate::{say, status_of};
@@ -62,10 +63,4 @@ fn detach(parent: Pid) -> io::Result<()> {
     process::setsid()?;
     rustix::thread::set_name(c"weft-keeper")?;
     follow(parent, Signal::STKFLT)
-}
-
-/// Has the kernel send `signal` when `parent` dies. It is async-signal-safe.
-pub fn follow(parent: Pid, signal: Signal) -> io::Result<()> {
-    process::set_parent_process_death_signal(Some(signal))?;
-    if process::getppid() == Some(parent) { Ok(()) } else { Err(rustix::io::Errno::SRCH.into()) }
 }

@@ -6,6 +6,7 @@
 
 mod handle;
 mod int;
+mod optional;
 mod pointer;
 mod status;
 mod text;
@@ -14,9 +15,10 @@ use std::fmt;
 
 pub use handle::{Handle, Handled};
 pub use int::Int;
+pub use optional::Optional;
 pub use pointer::{Address, Array, Callback, Items, Out};
 pub use status::{Field, Status};
-pub use text::{Text, TextOut};
+pub use text::{Text, TextOut, Words};
 
 use crate::abi::{self, Abi, Class, Enumerated};
 use crate::error::{Error, Result};

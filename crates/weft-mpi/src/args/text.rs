@@ -104,3 +104,51 @@ impl Argument for TextOut {
         Ok(TextOut(Address { value, parameter }))
     }
 }
+
+/// An array of strings, or an array of those. In Fortran it is one block of equally long strings.
+#[derive(Clone, Copy)]
+pub struct Words(Address);
+
+impl Words {
+    /// The string at `index`, unless it is what ends a list: null in C, and blank in Fortran.
+    fn word(self, index: usize) -> Option<Vec<u8>> {
+        if !self.0.parameter.is_fortran() {
+            return self.entry(index).map(|entry| Text(entry).bytes().to_vec());
+        }
+        let (start, length) = self.0.characters();
+        // SAFETY: callers stop at the array's end. `MPI_ARGV_NULL` has strings of no length.
+        let word = unsafe { slice::from_raw_parts(start.add(index * length), length) };
+        Some(word.trim_ascii().to_vec()).filter(|word| !word.is_empty())
+    }
+
+    /// In C, the pointer at `index`, unless that or the array is null.
+    fn entry(self, index: usize) -> Option<Address> {
+        // SAFETY: callers stop at the array's end.
+        let value = unsafe { self.0.not_null().ok()?.pointer::<usize>().add(index).read() };
+        Address { value, ..self.0 }.not_null().ok()
+    }
+
+    /// The string at an index that the standard promises is there.
+    pub fn at(self, index: usize) -> Result<Vec<u8>> {
+        self.word(index)
+            .ok_or_else(|| self.0.parameter.is(Class::Arg, format_args!("without a string at {index}")))
+    }
+
+    pub fn list(self) -> Vec<Vec<u8>> {
+        (0..).map_while(|index| self.word(index)).collect()
+    }
+
+    /// One of `count` lists.
+    pub fn list_at(self, index: usize, count: usize) -> Vec<Vec<u8>> {
+        if self.0.parameter.is_fortran() {
+            return (index..).step_by(count).map_while(|index| self.word(index)).collect();
+        }
+        self.entry(index).map_or_else(Vec::new, |list| Words(list).list())
+    }
+}
+
+impl Argument for Words {
+    unsafe fn decode(parameter: Parameter, value: usize) -> Result<Words> {
+        Ok(Words(Address { value, parameter }))
+    }
+}

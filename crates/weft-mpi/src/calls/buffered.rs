@@ -1,120 +1,94 @@
-//! Buffered sends (section 3.6). The attached buffer sets how much may be outstanding, by the standard's
-//! model; the copies themselves are on the heap, which spares a second allocator.
+//! Buffered sends (section 3.6), and the buffers of the process, of sessions and of communicators.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use parking_lot::Mutex;
-use weft_engine::{Core, Mode, RequestId};
+use weft_engine::{Mode, RequestId};
 
 use super::prelude::*;
 use super::send::Send;
 
-struct Pool {
-    address: usize,
-    /// `None` for `MPI_BUFFER_AUTOMATIC`.
-    size: Option<usize>,
-    used: usize,
-    outstanding: VecDeque<Buffered>,
-    /// The first failure of a send that had already returned. The next flush reports it.
-    failure: Option<weft_engine::Error>,
+static PROCESS: LazyLock<Pool> = LazyLock::new(Pool::default);
+/// By the session's id. Groups do not record their session, so any session's buffer serves for all.
+static SESSIONS: Mutex<BTreeMap<u32, Pool>> = Mutex::new(BTreeMap::new());
+
+/// What a buffer can be attached to.
+pub trait Buffering: Copy {
+    fn pool(self) -> Result<Pool>;
 }
 
-struct Buffered {
-    request: RequestId,
-    cost: usize,
-    _copy: Packed,
-}
-
-/// Taken inside the engine's lock where both are held.
-static POOL: Mutex<Option<Pool>> = Mutex::new(None);
-
-impl Pool {
-    /// Forgets completed sends: all of them, or just the oldest run.
-    fn reclaim(&mut self, core: &mut Core, all: bool) {
-        let mut is_running = |send: &Buffered| {
-            let Some(outcome) = core.take(send.request) else { return true };
-            self.used -= send.cost;
-            self.failure = self.failure.take().or(outcome.error.map(|error| *error));
-            false
-        };
-        while self.outstanding.front().is_some_and(|send| !is_running(send)) {
-            self.outstanding.pop_front();
-        }
-        if all {
-            self.outstanding.retain(is_running);
-        }
+impl Buffering for () {
+    fn pool(self) -> Result<Pool> {
+        Ok(PROCESS.clone())
     }
+}
 
-    fn reserve(&mut self, core: &mut Core, cost: usize) -> Option<()> {
-        let fits = [false, true].into_iter().any(|all| {
-            self.reclaim(core, all);
-            self.size.is_none_or(|size| cost <= size - self.used)
-        });
-        fits.then(|| self.used += cost)
+impl Buffering for Handle<Comm> {
+    fn pool(self) -> Result<Pool> {
+        Ok(self.get()?.buffer.clone())
+    }
+}
+
+impl Buffering for Handle<Session> {
+    fn pool(self) -> Result<Pool> {
+        Ok(SESSIONS.lock().entry(self.get()?.id().0).or_default().clone())
     }
 }
 
 /// Copies and starts a send. The request that it returns is already complete.
 pub(super) fn send(send: &Send) -> Result<RequestId> {
-    if send.to.is_none() {
-        return Ok(RequestId::DONE);
+    let comm = send.comm;
+    if send.to.is_some() {
+        let of_session = || {
+            comm.is_of_session.then(|| SESSIONS.lock().values().find(|pool| pool.is_attached()).cloned())?
+        };
+        let pool = comm.buffer.is_attached().then(|| comm.buffer.clone()).or_else(of_session);
+        pool.as_ref().unwrap_or(&PROCESS).send(comm.engine, send.region.bytes(), || {
+            let copy = Packed::new(comm.engine, send.region)?;
+            Ok((send.start(copy.buffer(), Mode::Standard)?, copy))
+        })?;
     }
-    // The program has allowed its own ABI's overhead, of which MPICH's is the least.
-    let (engine, bytes) = (send.comm.engine, send.region.bytes());
-    let cost = bytes + Abi::Mpich.bsend_overhead() as usize;
-    if engine.test(|core| POOL.lock().as_mut()?.reserve(core, cost)).is_none() {
-        match POOL.lock().as_ref().and_then(|pool| Some((pool.size?, pool.used))) {
-            Some((size, used)) => {
-                fail!(
-                    Buffer,
-                    "{bytes} bytes do not fit the attached buffer, which has {size} and uses {used}"
-                )
-            }
-            None => fail!(Buffer, "no buffer is attached"),
-        }
-    }
-    let started = Packed::new(engine, send.region).and_then(|copy| {
-        Ok(Buffered { request: send.start(copy.buffer(), Mode::Standard)?, cost, _copy: copy })
-    });
-    let mut pool = POOL.lock();
-    let pool = pool.as_mut().expect("a buffer that is in use stays attached");
-    let buffered = started.inspect_err(|_| pool.used -= cost)?;
-    pool.outstanding.push_back(buffered);
     Ok(RequestId::DONE)
 }
 
-pub fn buffer_attach(buffer: Address, size: Int) -> Result {
+/// Flushes and forgets the buffer of a session that ends.
+pub(super) fn end_session(session: Id) -> Result {
+    let pool = SESSIONS.lock().remove(&session.0);
+    pool.map_or(Ok(()), |pool| pool.flush()).and(buffer_flush())
+}
+
+pub fn attach(owner: impl Buffering, buffer: Address, size: Int) -> Result {
     let automatic = buffer.value as isize == size.abi().buffer_automatic();
-    let size = if automatic { None } else { Some(size.length()?) };
-    let mut pool = POOL.lock();
-    if pool.is_some() {
-        fail!(Buffer, "a buffer is already attached");
-    }
-    *pool = Some(Pool { address: buffer.value, size, used: 0, outstanding: VecDeque::new(), failure: None });
-    Ok(())
+    owner.pool()?.attach(buffer.value, (!automatic).then(|| size.length()).transpose()?)
 }
 
-/// Waits until nothing is buffered, and then, before anything else can be, calls `then`.
-fn drain<T>(mut then: impl FnMut(&mut Option<Pool>) -> T) -> Result<T> {
-    runtime::engine()?.wait(|core| {
-        let mut attached = POOL.lock();
-        if let Some(pool) = attached.as_mut() {
-            pool.reclaim(core, false);
-            if pool.used > 0 {
-                return None;
-            }
-        }
-        let failure = attached.as_mut().and_then(|pool| pool.failure.take());
-        Some(failure.map_or_else(|| Ok(then(&mut attached)), |error| Err(error.into())))
-    })
+pub fn detach(owner: impl Buffering, address: Out<Address>, size: Out<Int>) -> Result {
+    let detached = owner.pool()?.detach()?;
+    address.set(detached.0);
+    size.give(detached.1.unwrap_or(0))
 }
 
-pub fn buffer_flush() -> Result {
-    drain(|_| ())
+pub fn flush(owner: impl Buffering) -> Result {
+    owner.pool()?.flush()
+}
+
+pub fn iflush(owner: impl Buffering, request: Slot<Request>) -> Result {
+    request.create(Request::Flush(owner.pool()?.start_flush()))
+}
+
+pub fn buffer_attach(buffer: Address, size: Int) -> Result {
+    attach((), buffer, size)
 }
 
 pub fn buffer_detach(address: Out<Address>, size: Out<Int>) -> Result {
-    let pool = drain(Option::take)?;
-    address.set(pool.as_ref().map_or(0, |pool| pool.address));
-    size.give(pool.and_then(|pool| pool.size).unwrap_or(0))
+    detach((), address, size)
+}
+
+pub fn buffer_flush() -> Result {
+    flush(())
+}
+
+pub fn buffer_iflush(request: Slot<Request>) -> Result {
+    iflush((), request)
 }

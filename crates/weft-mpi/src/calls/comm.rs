@@ -3,7 +3,7 @@
 use weft_engine::{Collective, RequestId};
 
 use super::prelude::*;
-use super::{form, info};
+use super::{form, info, spawn};
 
 #[inline(always)]
 pub fn comm_rank(comm: Handle<Comm>, rank: Out<Int>) -> Result {
@@ -21,10 +21,6 @@ pub fn comm_group(comm: Handle<Comm>, group: Slot<Group>) -> Result {
 
 pub fn comm_test_inter(comm: Handle<Comm>, flag: Out<bool>) -> Result {
     flag.give(comm.get()?.is_inter())
-}
-
-pub fn comm_get_parent(parent: Slot<Comm>) -> Result {
-    parent.give(Comm::null())
 }
 
 pub fn comm_compare(one: Handle<Comm>, other: Handle<Comm>, result: Out<Comparison>) -> Result {
@@ -168,7 +164,7 @@ pub fn comm_create(comm: Handle<Comm>, group: Handle<Group>, out: Slot<Comm>) ->
 fn create(
     group: &Group,
     name: &[u8],
-    errhandler: HandlerSlot,
+    (errhandler, is_of_session): (HandlerSlot, bool),
     info: Option<Ref<Info>>,
     out: Slot<Comm>,
 ) -> Result {
@@ -176,7 +172,8 @@ fn create(
     if group.rank_of(engine.me()).is_none() {
         return out.give(Comm::null());
     }
-    let comm = Comm::new(engine, engine.create(group, name)?, errhandler);
+    let mut comm = Comm::new(engine, engine.create(group, name)?, errhandler);
+    comm.is_of_session = is_of_session;
     comm.take_hints(info);
     out.create(comm)
 }
@@ -185,7 +182,7 @@ pub fn comm_create_group(comm: Handle<Comm>, group: Handle<Group>, tag: Int, out
     let comm = comm.intra()?;
     // The zero keeps the name apart from every string tag.
     let name = [&[0][..], &comm.lineage().to_le_bytes(), &tag.tag()?.to_le_bytes()].concat();
-    create(subgroup(comm, group)?, &name, comm.errhandler.clone(), None, out)
+    create(subgroup(comm, group)?, &name, (comm.errhandler.clone(), comm.is_of_session), None, out)
 }
 
 pub fn comm_create_from_group(
@@ -197,13 +194,14 @@ pub fn comm_create_from_group(
 ) -> Result {
     let slot = HandlerSlot::new(errhandler, Kind::Comm)?;
     let (handler, limit) = (slot.get().id(), group.abi().max_stringtag_len());
-    let made = || create(group.get()?, tag.within(limit, Class::Arg)?, slot, info.optional()?, out);
+    let made = || create(group.get()?, tag.within(limit, Class::Arg)?, (slot, true), info.optional()?, out);
     made().map_err(|error| error.on(handler))
 }
 
 pub fn comm_free(slot: Slot<Comm>) -> Result {
     let comm = slot.get()?.freeable()?;
     comm.delete_attributes().map_err(|error| error.on(comm.id()))?;
+    spawn::forget_parent(comm.id());
     slot.release(comm.id())
 }
 

@@ -35,7 +35,8 @@ impl How {
         let result = pending.finish(engine, status, self != How::Peek);
         match pending {
             _ if self == How::Peek => {}
-            Pending::Object(request) if matches!(**request, Request::Persistent(_)) => {}
+            Pending::Object(request)
+                if matches!(**request, Request::Persistent(_) | Request::Partitioned(_)) => {}
             Pending::Object(request) => slot.release(request.id())?,
             _ => slot.set(Request::null()),
         }

@@ -48,7 +48,7 @@ pub fn info_create(info: Slot<Info>) -> Result {
     info.create(Info::default())
 }
 
-pub fn info_create_env(_argc: Int, _argv: Address, info: Slot<Info>) -> Result {
+pub fn info_create_env(_argc: Int, _argv: Words, info: Slot<Info>) -> Result {
     let environment = Info::default();
     describe_environment(&environment);
     info.create(environment)

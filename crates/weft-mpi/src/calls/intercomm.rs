@@ -67,10 +67,11 @@ pub fn intercomm_create_from_groups(
         }
         let leader = leader.rank(group.size())?;
         let side = Comm::new(engine, engine.create(group, &[b"\0side", tag].concat())?, slot);
-        let comm = side.child(bridge(engine, &side, leader, || {
+        let mut comm = side.child(bridge(engine, &side, leader, || {
             let remote = remote.get()?;
             Ok((remote.peer(remote_leader.rank(remote.size())?), [b"\0leaders", tag].concat()))
         })?);
+        comm.is_of_session = true;
         comm.take_hints(info);
         out.create(comm)
     };

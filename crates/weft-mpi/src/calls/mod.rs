@@ -4,7 +4,7 @@
 
 pub mod access;
 pub mod attribute;
-mod buffered;
+pub mod buffered;
 pub mod cartesian;
 pub mod collective;
 pub mod comm;
@@ -22,11 +22,14 @@ pub mod group;
 pub mod info;
 pub mod intercomm;
 pub mod interop;
+pub mod partitioned;
+pub mod port;
 pub mod receive;
 pub mod reduction;
 pub mod request;
 pub mod send;
 pub mod session;
+pub mod spawn;
 pub mod status;
 pub mod tools;
 pub mod type_constructor;

@@ -10,7 +10,10 @@ pub fn start(slot: Slot<Request>) -> Result {
     let entry = handle.id().and_then(Entry::<Request>::find);
     match entry.map(|entry| &**entry) {
         Some(Request::Persistent(persistent)) if !persistent.is_active() => persistent.start(),
-        Some(Request::Persistent(_)) => Err(handle.parameter.is(Class::Request, "already active")),
+        Some(Request::Partitioned(partitioned)) if !partitioned.transfer.is_active() => partitioned.start(),
+        Some(Request::Persistent(_) | Request::Partitioned(_)) => {
+            Err(handle.parameter.is(Class::Request, "already active"))
+        }
         _ => {
             handle.pending(&runtime::engine()?.lock())?;
             Err(handle.parameter.is(Class::Request, "not a persistent request"))
@@ -34,6 +37,9 @@ pub fn cancel(slot: Slot<Request>) -> Result {
             // Cancelling one half could not be told from cancelling both, so neither is cancelled.
             Request::Exchange { .. } => return Ok(()),
             Request::File(..) => return Ok(()),
+            Request::Partitioned(_) | Request::Flush(_) => {
+                return Err(handle.parameter.is(Class::Request, "of a kind that cannot be cancelled"));
+            }
         },
     };
     operation.request().inspect(|&request| engine.lock().cancel(request));
@@ -54,9 +60,10 @@ pub fn request_free(slot: Slot<Request>) -> Result {
         }
     };
     match &**request {
-        Request::Persistent(persistent) => {
+        Request::Persistent(persistent) | Request::Partitioned(Partitioned { transfer: persistent, .. }) => {
             detach(persistent.current());
         }
+        Request::Flush(_) => {}
         Request::Exchange { send, receive, copy } => {
             let copy = mem::replace(&mut *copy.lock(), Packed::EMPTY);
             engine.lock().detach(*send, Some(Box::new(copy)));

@@ -3,7 +3,6 @@
 use weft_engine::{Buffer, Mode, RequestId};
 
 use super::buffered;
-pub use super::buffered::{buffer_attach, buffer_detach, buffer_flush};
 use super::prelude::*;
 
 /// A checked send.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use weft_engine::Engine;
 
 use super::prelude::*;
-use super::{buffered, info};
+use super::{buffered, info, spawn};
 
 const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
 
@@ -56,7 +56,7 @@ fn start_world(level: ThreadLevel) -> Result {
     environment.set("maxprocs", session.engine.world().size().to_string());
     environment.set("thread_level", level.name());
     WORLD.get_or_init(|| World { session, main_thread: this_thread(), finalized: false.into() });
-    Ok(())
+    spawn::meet_parent(Entry::find(Id::named(NamedComm::CommWorld)).expect("it was just made"))
 }
 
 pub fn init() -> Result {
@@ -65,7 +65,7 @@ pub fn init() -> Result {
 
 pub fn init_thread(
     _argc: Address,
-    _argv: Address,
+    _argv: Words,
     required: ThreadLevel,
     provided: Out<ThreadLevel>,
 ) -> Result {
@@ -135,7 +135,7 @@ pub fn session_init(info: Handle<Info>, errhandler: Handle<Errhandler>, session:
 
 pub fn session_finalize(session: Slot<Session>) -> Result {
     let id = session.get()?.get()?.id();
-    buffered::buffer_flush().map_err(|error| error.on(id))?;
+    buffered::end_session(id).map_err(|error| error.on(id))?;
     runtime::close();
     session.release(id)
 }

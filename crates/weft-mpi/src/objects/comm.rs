@@ -1,12 +1,13 @@
 //! Sessions, groups and communicators.
 
+use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use weft_engine::{Engine, Neighbours, PeerId, RequestId};
 
-use super::{Attributes, HandlerSlot, Info, Topology};
+use super::{Attributes, HandlerSlot, Info, Pool, Topology};
 use crate::abi::{Class, Comparison, ThreadLevel};
 use crate::args::Handle;
 use crate::error::Result;
@@ -54,17 +55,36 @@ pub struct Comm {
     pub name: Mutex<Vec<u8>>,
     pub hints: Info,
     pub attributes: Attributes,
+    /// Whether it descends from a session's group, and not from the world model.
+    pub is_of_session: bool,
+    pub buffer: Pool,
+    /// How many partitioned sends (`true`) and receives have been made for each rank and tag.
+    pub channels: Mutex<HashMap<(bool, u32, i32), u32>>,
 }
 
 impl Comm {
     pub fn new(engine: &'static Engine, inner: weft_engine::Comm, errhandler: HandlerSlot) -> Comm {
-        let (neighbours, name, hints, attributes) = Default::default();
-        Comm { engine, inner, errhandler, topology: None, neighbours, name, hints, attributes }
+        let (neighbours, name, hints, attributes, buffer, channels) = Default::default();
+        Comm {
+            engine,
+            inner,
+            errhandler,
+            topology: None,
+            neighbours,
+            name,
+            hints,
+            attributes,
+            is_of_session: false,
+            buffer,
+            channels,
+        }
     }
 
     /// A communicator made from this one, whose error handler it inherits.
     pub fn child(&self, inner: weft_engine::Comm) -> Comm {
-        Comm::new(self.engine, inner, self.errhandler.clone())
+        let mut child = Comm::new(self.engine, inner, self.errhandler.clone());
+        child.is_of_session = self.is_of_session;
+        child
     }
 
     /// This rank's edges, if there is a topology.

@@ -1,5 +1,6 @@
 //! Requests. Most are just the engine's, and their handle is the engine's id. The rest are objects.
 
+use std::collections::HashSet;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -7,9 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use parking_lot::Mutex;
 use weft_engine::{Core, Engine, Outcome, RequestId};
 
-use super::Packed;
+use super::{Flush, Packed};
 use crate::abi::{Kind, NamedRequest};
-use crate::args::{Callback, Encode, Handle, Parameter, Status};
+use crate::args::{Callback, Encode, Field, Handle, Parameter, Status};
 use crate::error::{Error, Result};
 use crate::registry::{Id, Ref};
 
@@ -19,9 +20,11 @@ pub struct Operation(u32);
 
 impl Operation {
     pub const DONE: Operation = Operation::new(RequestId::DONE);
-    /// A receive from `MPI_PROC_NULL`. This and `INACTIVE` are past the engine's ids.
+    /// A receive from `MPI_PROC_NULL`. This and those below are past the engine's ids.
     pub const NO_PEER: Operation = Operation(1 << 24);
     const INACTIVE: Operation = Operation(2 << 24);
+    /// A partitioned send that waits for its partitions.
+    const UNREADY: Operation = Operation(3 << 24);
 
     #[inline(always)]
     pub const fn new(request: RequestId) -> Operation {
@@ -33,10 +36,11 @@ impl Operation {
         (self.0 < Operation::NO_PEER.0).then_some(RequestId::from_bits(self.0))
     }
 
-    fn state(self, core: &Core) -> State {
+    pub fn state(self, core: &Core) -> State {
         match self.request() {
             Some(request) if !core.is_done(request) => State::Running,
             None if self == Operation::INACTIVE => State::Inactive,
+            None if self == Operation::UNREADY => State::Running,
             _ => State::Complete,
         }
     }
@@ -93,6 +97,8 @@ pub enum Request {
     General(General),
     /// An access to a file, and that file.
     File(weft_io::Task, Id),
+    Partitioned(Partitioned),
+    Flush(Flush),
 }
 
 pub struct Persistent {
@@ -107,8 +113,12 @@ unsafe impl Send for Persistent {}
 unsafe impl Sync for Persistent {}
 
 impl Persistent {
+    pub fn new(start: impl Fn() -> Result<Operation> + 'static) -> Persistent {
+        Persistent { start: Box::new(start), current: Operation::INACTIVE.0.into() }
+    }
+
     pub fn request(start: impl Fn() -> Result<Operation> + 'static) -> Request {
-        Request::Persistent(Persistent { start: Box::new(start), current: Operation::INACTIVE.0.into() })
+        Request::Persistent(Persistent::new(start))
     }
 
     #[inline(always)]
@@ -127,6 +137,41 @@ impl Persistent {
     #[inline(always)]
     pub fn deactivate(&self) {
         self.current.store(Operation::INACTIVE.0, Relaxed);
+    }
+
+    fn finish(&self, engine: &Engine, status: Status, consume: bool) -> Result {
+        let operation = self.current();
+        if consume {
+            self.deactivate();
+        }
+        operation.finish(engine, status, consume)
+    }
+}
+
+/// A partitioned send or receive. The data moves as one message, once all of it is ready.
+pub struct Partitioned {
+    pub transfer: Persistent,
+    pub partitions: u32,
+    pub tag: i32,
+    /// For a send, the partitions that are ready in this round.
+    pub ready: Option<Mutex<HashSet<u32>>>,
+}
+
+impl Partitioned {
+    pub fn start(&self) -> Result {
+        let Some(ready) = self.ready.as_ref().filter(|_| self.partitions > 0) else {
+            return self.transfer.start();
+        };
+        ready.lock().clear();
+        self.transfer.current.store(Operation::UNREADY.0, Relaxed);
+        Ok(())
+    }
+
+    /// Sends the data. Another thread may be waiting for that, and must not wait for ever if it fails.
+    pub fn release(&self, engine: &Engine) -> Result {
+        let started = self.transfer.start().inspect_err(|_| self.transfer.deactivate());
+        engine.wake();
+        started
     }
 }
 
@@ -229,6 +274,8 @@ impl Pending {
                 Request::Exchange { send, receive, .. } if core.is_done(*send) => receive.state(core),
                 Request::General(general) if general.complete.load(Acquire) => State::Complete,
                 Request::File(task, _) if task.result().is_some() => State::Complete,
+                Request::Partitioned(partitioned) => partitioned.transfer.current().state(core),
+                Request::Flush(flush) if flush.is_done(core) => State::Complete,
                 _ => State::Running,
             },
         }
@@ -242,12 +289,18 @@ impl Pending {
             Pending::Object(request) => request,
         };
         match &**request {
-            Request::Persistent(persistent) => {
-                let operation = persistent.current();
-                if consume {
-                    persistent.deactivate();
+            Request::Persistent(persistent) => persistent.finish(engine, status, consume),
+            Request::Partitioned(Partitioned { transfer, tag, .. }) => {
+                let has_message = transfer.current().request().is_some();
+                let result = transfer.finish(engine, status, consume);
+                if has_message {
+                    status.set(Field::Tag, *tag);
                 }
-                operation.finish(engine, status, consume)
+                result
+            }
+            Request::Flush(flush) => {
+                status.report_empty();
+                flush.finish(&mut engine.lock())
             }
             Request::Exchange { send, receive, .. } => {
                 let sent = Operation::new(*send).finish(engine, status, consume);

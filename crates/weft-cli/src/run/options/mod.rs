@@ -85,6 +85,8 @@ struct Parser {
     /// What followed `=` in the current option.
     attached: Option<OsString>,
     read_app_file: bool,
+    /// How many words of the next command are its own, even if they are colons.
+    literal_words: usize,
 }
 
 /// Reads a command line. `lookup` gives the launcher's own variables.
@@ -103,7 +105,14 @@ pub fn parse(args: &[OsString], lookup: impl Fn(&str) -> Option<String>) -> Resu
         merge_stderr: false,
     };
     let words = args.iter().cloned().collect();
-    let mut parser = Parser { words, options, app: App::default(), attached: None, read_app_file: false };
+    let mut parser = Parser {
+        words,
+        options,
+        app: App::default(),
+        attached: None,
+        read_app_file: false,
+        literal_words: 0,
+    };
     loop {
         while let Some((typed, name)) = parser.next_option() {
             match name.as_str() {
@@ -114,7 +123,8 @@ pub fn parse(args: &[OsString], lookup: impl Fn(&str) -> Option<String>) -> Resu
             }
             ensure!(parser.attached.is_none(), "{typed} takes no value");
         }
-        let end = parser.words.iter().position(|word| word == ":");
+        let literal = std::mem::take(&mut parser.literal_words);
+        let end = parser.words.iter().enumerate().position(|(index, word)| index >= literal && word == ":");
         parser.app.command = parser.words.drain(..end.unwrap_or(parser.words.len())).collect();
         ensure!(!parser.app.command.is_empty(), "no program given; see `weft run --help`");
         parser.options.apps.push(std::mem::take(&mut parser.app));
@@ -146,6 +156,7 @@ impl Parser {
         match name {
             "n" | "np" | "c" => self.app.ranks = Some(count(&self.text()?)?),
             "wdir" | "wd" => self.app.directory = Some(self.value()?.into()),
+            "argc" => self.literal_words = self.text()?.trim().parse().context("expected a number")?,
             "path" => self.app.search = Some(self.value()?),
             "H" | "host" | "hosts" => self.app.slots = hosts::list(&self.text()?, &hosts::Node::this())?,
             "f" | "hostfile" | "machinefile" | "default-hostfile" => {

@@ -1,0 +1,43 @@
+/* MPI_T shows Weft's settings and levels. */
+#include "../check.h"
+
+static MPI_T_cvar_handle progress;
+
+__attribute__((constructor)) static void change_a_setting_before_the_start(void) {
+  int provided, index, room;
+  MPI_T_init_thread(MPI_THREAD_SINGLE, &provided);
+  CHECK_EQ(MPI_T_cvar_get_index("WEFT_PROGRESS", &index), MPI_SUCCESS);
+  MPI_T_cvar_handle_alloc(index, NULL, &progress, &room);
+  CHECK_EQ(MPI_T_cvar_write(progress, "perhaps"), MPI_T_ERR_INVALID);
+  CHECK_EQ(MPI_T_cvar_write(progress, "NO"), MPI_SUCCESS);
+}
+
+TEST(a_setting_is_fixed_once_mpi_runs) {
+  char value[4096], name[6];
+  int length = sizeof name, count;
+  CHECK_EQ(MPI_T_cvar_write(progress, "on"), MPI_T_ERR_CVAR_SET_NEVER);
+  MPI_T_cvar_read(progress, value);
+  CHECK(!strcmp(value, "off"));
+  MPI_T_cvar_get_info(0, name, &length, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+  CHECK(!strcmp(name, "WEFT_"));
+  MPI_T_cvar_get_num(&count);
+  CHECK_EQ(MPI_T_cvar_get_info(count, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL),
+           MPI_T_ERR_INVALID_INDEX);
+}
+
+TEST(unexpected_messages_are_counted) {
+  MPI_T_pvar_session session;
+  MPI_T_pvar_handle handle;
+  unsigned long long waiting, left;
+  int index, count;
+  MPI_T_pvar_session_create(&session);
+  MPI_T_pvar_get_index("unexpected_messages", MPI_T_PVAR_CLASS_LEVEL, &index);
+  MPI_T_pvar_handle_alloc(session, index, NULL, &handle, &count);
+  CHECK_EQ(MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES), MPI_SUCCESS);
+  for (int tag = 0; tag < 3; tag++) MPI_Send(NULL, 0, MPI_INT, 0, tag, MPI_COMM_SELF);
+  MPI_Probe(0, 2, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+  MPI_T_pvar_read(session, handle, &waiting);
+  for (int tag = 0; tag < 3; tag++) MPI_Recv(NULL, 0, MPI_INT, 0, tag, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+  MPI_T_pvar_read(session, handle, &left);
+  CHECK_EQ(waiting - left, 3);
+}
