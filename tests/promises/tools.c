@@ -1,4 +1,4 @@
-/* MPI_T shows Weft's settings and levels. */
+/* What tools and bindings can ask: settings, levels and the properties of Fortran. */
 #include "../check.h"
 
 static MPI_T_cvar_handle progress;
@@ -40,4 +40,17 @@ TEST(unexpected_messages_are_counted) {
   for (int tag = 0; tag < 3; tag++) MPI_Recv(NULL, 0, MPI_INT, 0, tag, MPI_COMM_SELF, MPI_STATUS_IGNORE);
   MPI_T_pvar_read(session, handle, &left);
   CHECK_EQ(waiting - left, 3);
+}
+
+TEST(fortran_has_fixed_properties) {
+  MPI_Info info;
+  char value[8];
+  int found, truth[] = {BLANK, BLANK, BLANK};
+  MPI_Abi_get_fortran_info(&info);
+  MPI_Info_get_string(info, "mpi_double_precision_size", &(int){sizeof value}, value, &found);
+  CHECK(found && !strcmp(value, "8"));
+  MPI_Abi_get_fortran_booleans(sizeof(int), &truth[1], &truth[0], &found);
+  CHECK(found && truth[0] == 0 && truth[1] == 1 && truth[2] == BLANK);
+  MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN);
+  CHECK_CLASS(MPI_Abi_set_fortran_info(info), MPI_ERR_ABI);
 }

@@ -3,9 +3,9 @@
 
 mod client;
 pub mod foreign;
-mod rendezvous;
 pub mod names;
 pub mod port;
+mod rendezvous;
 pub mod spawn;
 pub mod wire;
 
@@ -53,7 +53,9 @@ trait Launcher: Send + Sync {
     fn exchange(&self, card: &[u8]) -> Result<Vec<Vec<u8>>, BootError>;
     fn finish(&self);
     /// The launcher's process, if it is on this node and can be seen.
-    fn process(&self) -> Option<Pid>;
+    fn process(&self) -> Option<Pid> {
+        None
+    }
     /// Returns whether the launcher took the message, and so will print it.
     fn abort(&self, code: i32, why: &str) -> bool;
 }

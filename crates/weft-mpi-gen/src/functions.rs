@@ -53,7 +53,7 @@ impl Parameter {
 }
 
 /// The function of `weft-mpi` that does the work.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Target {
     pub path: String,
     pub takes_arguments: bool,
@@ -67,7 +67,7 @@ pub struct Function {
     pub name: String,
     pub parameters: Vec<Parameter>,
     pub result: Option<Kind>,
-    pub target: Option<Target>,
+    pub target: Target,
     pub hot: bool,
     pub quiet: bool,
     pub twinned: bool,
@@ -83,7 +83,7 @@ impl Function {
             name: name.to_owned(),
             parameters: parameters.split_whitespace().map(Parameter::parse).collect(),
             result: None,
-            target: None,
+            target: Target::default(),
             hot: false,
             quiet: false,
             twinned: false,
@@ -100,11 +100,11 @@ impl Function {
                 _ => panic!("unknown mark {mark}: {line}"),
             }
         }
-        function.target = (module != "-").then(|| Target {
+        function.target = Target {
             path: format!("calls::{module}::{}", builder.trim_end_matches("()")),
             takes_arguments: !builder.ends_with("()"),
             form: None,
-        });
+        };
         if !collective {
             return vec![function];
         }
@@ -119,9 +119,7 @@ impl Function {
         let mut form = Function { name, ..self.clone() };
         form.hot &= extra.is_empty();
         form.parameters.extend(extra.iter().copied().map(Parameter::parse));
-        if let Some(target) = &mut form.target {
-            target.form = Some((variant, extra.len()));
-        }
+        form.target.form = Some((variant, extra.len()));
         form
     }
 

@@ -38,15 +38,6 @@ impl Abi {
     }
 }
 
-/// The name of each function in the table, and whether it is built.
-pub fn inventory() -> Vec<(&'static str, bool)> {
-    let section = |(heading, lines): (&'static str, Vec<&'static str>)| {
-        let built = !heading.starts_with("[-]");
-        lines.into_iter().filter_map(move |line| Some((line.split_once('(')?.0, built)))
-    };
-    sections(functions::TABLE).flat_map(section).collect()
-}
-
 /// Cuts a table into its `[headings]` and the lines below each, less comments and blank lines.
 fn sections(table: &'static str) -> impl Iterator<Item = (&'static str, Vec<&'static str>)> {
     let mut lines =

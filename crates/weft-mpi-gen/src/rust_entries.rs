@@ -58,10 +58,7 @@ fn words(function: &Function) -> impl Iterator<Item = (usize, &Parameter)> {
 }
 
 fn body(function: &Function, names: &[String]) -> String {
-    let work = match &function.target {
-        Some(target) => invocation(function, target, names),
-        None => "Err(unbuilt())".to_owned(),
-    };
+    let work = invocation(function, &function.target, names);
     let owner = words(function).find_map(|(i, parameter)| match (parameter.kind, parameter.shape) {
         (Kind::Handle("comm"), Shape::Value) => Some(format!("Owner::Comm(a{i})")),
         (Kind::Handle("session"), Shape::Value) => Some(format!("Owner::Session(a{i})")),

@@ -62,10 +62,6 @@ pub fn answer<T, V: Encode<T>>(call: Call, work: impl FnOnce() -> Result<V>) -> 
     work().map_or(0, |value| value.encode(call.parameter(call.name, [true; 2])))
 }
 
-pub fn unbuilt() -> Error {
-    Error::new(Class::UnsupportedOperation, "Weft does not have this function yet")
-}
-
 #[cold]
 fn internal(panic: Box<dyn Any + Send>) -> Error {
     Error::new(Class::Intern, runtime::describe_panic(panic))

@@ -7,7 +7,7 @@ use std::sync::Once;
 
 use crate::abi::*;
 use crate::args::*;
-use crate::boundary::{Call, Owner, answer, boundary, unbuilt};
+use crate::boundary::{Call, Owner, answer, boundary};
 use crate::calls::{self, Form};
 use crate::objects::{self, *};
 use crate::{fortran, registry};

@@ -1,6 +1,7 @@
 //! `cargo xtask conform`: runs programs that others built, for other MPI libraries, on Weft.
 
 mod debian;
+mod mpi4py;
 mod mpich;
 mod nvshmem;
 mod osu;
@@ -58,7 +59,7 @@ impl Tally {
 }
 
 pub fn main(mut args: Arguments) -> Result<()> {
-    let names: Vec<_> = SUITES.iter().map(|suite| suite.0).chain(["mpich"]).collect();
+    let names: Vec<_> = SUITES.iter().map(|suite| suite.0).chain(["mpi4py", "mpich"]).collect();
     let chosen = select(args.opt_value_from_str("--suites")?, &names)?;
     let scope = mpich::Scope::parse(&mut args)?;
     let prefix: Option<PathBuf> = args.opt_value_from_str("--prefix")?;
@@ -70,6 +71,9 @@ pub fn main(mut args: Arguments) -> Result<()> {
         if let Err(error) = suite(&weft, &mut tally) {
             tally.fail(name, &error);
         }
+    }
+    if chosen.contains(&"mpi4py") {
+        mpi4py::suite(&weft, scope.full, &mut tally).unwrap_or_else(|error| tally.fail("mpi4py", &error));
     }
     if chosen.contains(&"mpich") {
         mpich::suite(&weft, &scope, &mut tally).unwrap_or_else(|error| tally.fail("mpich", &error));

@@ -30,6 +30,13 @@ impl Address {
         }
     }
 
+    /// Writes a result whose length the standard promises room for.
+    pub fn store(self, bytes: &[u8]) -> Result {
+        // SAFETY: that promise.
+        unsafe { self.not_null()?.pointer::<u8>().copy_from(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
     #[inline(always)]
     pub(super) fn not_null(self) -> Result<Address> {
         if self.value == 0 { Err(self.parameter.is(Class::Arg, "a null pointer")) } else { Ok(self) }

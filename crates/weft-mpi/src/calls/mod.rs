@@ -24,6 +24,7 @@ pub mod intercomm;
 pub mod interop;
 pub mod partitioned;
 pub mod port;
+pub mod properties;
 pub mod receive;
 pub mod reduction;
 pub mod request;

@@ -23,7 +23,10 @@ pub(super) fn link(
     dial: impl FnOnce(Idle) -> Result<Line>,
 ) -> Result<weft_engine::Comm> {
     let engine = runtime::engine()?;
-    let mut idle = || Ok(engine.test(|_| None).unwrap_or(()));
+    let mut idle = || {
+        engine.test(|_| None::<()>);
+        Ok(())
+    };
     let line = (comm.rank() == root).then(|| dial(&mut idle));
     let linked = engine.bridge(comm, root, &mut |message| match line.as_ref().expect("this is the root") {
         Ok(line) => line.swap(message, &mut idle).map_err(|cause| format!("the connection broke: {cause}")),

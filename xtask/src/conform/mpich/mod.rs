@@ -18,7 +18,7 @@ use plan::Directory;
 pub struct Scope {
     directories: Vec<Directory>,
     /// Every test, and not just the first of each quick program.
-    full: bool,
+    pub full: bool,
     /// Patterns of programs, which replace the plan's choice.
     only: Option<String>,
 }
