@@ -24,7 +24,7 @@ pub type Guard<'a> = weft_host::lock::Guard<'a, Core>;
 /// How a rank behaves.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// Ranks outnumber cores, so a waiting rank gives its core away at once.
+    /// Ranks outnumber cores, so a waiting rank gives its core away at once. All ranks give the same value.
     pub crowded: bool,
     /// A helper thread advances nonblocking operations.
     pub helper: bool,
@@ -52,9 +52,12 @@ impl Engine {
             LinkChoice::Tcp => TcpLink::new(job.secret()).map(AnyLink::Tcp),
         };
         let link = link.map_err(|cause| Error::system(&format!("open the {} link", settings.link), cause))?;
-        let addresses =
-            job.exchange(&link.address()).map_err(|cause| Error::system("meet the other ranks", cause))?;
-        let options = Options { crowded: job.crowded(), helper: settings.progress == Switch::On };
+        let card = [&[job.crowded().into()], &link.address()[..]].concat();
+        let cards = job.exchange(&card).map_err(|cause| Error::system("meet the other ranks", cause))?;
+        let addresses: Vec<_> = cards.iter().map(|card| card.iter().skip(1).copied().collect()).collect();
+        // Ranks with no launcher each judge by their own affinity, but must choose the same algorithms.
+        let crowded = cards.iter().any(|card| card.starts_with(&[1]));
+        let options = Options { crowded, helper: settings.progress == Switch::On };
         Self::new(link, &addresses, job.rank(), options)
     }
 
