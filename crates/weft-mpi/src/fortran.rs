@@ -50,6 +50,10 @@ pub fn integers(Call { abi, .. }: Call, address: usize) -> usize {
     translate(abi, address, sentinels)
 }
 
+pub fn procedure(Call { abi, .. }: Call, address: usize) -> usize {
+    translate(abi, address, [(Sentinel::ConversionFnNull, 0), (Sentinel::ConversionFnNullC, 0)])
+}
+
 /// The address and length of a `CHARACTER` argument. Only the low half of the hidden length counts,
 /// since some compilers pass an `int`.
 pub fn characters(Call { abi, .. }: Call, address: usize, length: usize) -> [usize; 2] {

@@ -1,6 +1,7 @@
 //! `cargo xtask conform`: runs programs that others built, for other MPI libraries, on Weft.
 
 mod debian;
+mod fortran;
 mod mpi4py;
 mod mpich;
 mod nvshmem;
@@ -22,11 +23,12 @@ const TIME_LIMIT: u32 = 120;
 /// It installs what it needs and runs its checks. An error means that it could not start them.
 type Suite = fn(&Library, &mut Tally) -> Result<()>;
 
-const SUITES: [(&str, Suite); 9] = [
+const SUITES: [(&str, Suite); 10] = [
     ("osu", osu::suite),
     ("lammps", debian::lammps),
     ("hpcc", debian::hpcc),
     ("headers", debian::headers),
+    ("fortran", fortran::wrappers),
     ("shmem4py", shmem::shmem4py),
     ("oshmem", shmem::oshmem),
     ("nvshmem", nvshmem::own),
@@ -59,7 +61,7 @@ impl Tally {
 }
 
 pub fn main(mut args: Arguments) -> Result<()> {
-    let names: Vec<_> = SUITES.iter().map(|suite| suite.0).chain(["mpi4py", "mpich"]).collect();
+    let names: Vec<_> = SUITES.iter().map(|suite| suite.0).chain(["mpi4py", "scalapack", "mpich"]).collect();
     let chosen = select(args.opt_value_from_str("--suites")?, &names)?;
     let scope = mpich::Scope::parse(&mut args)?;
     let prefix: Option<PathBuf> = args.opt_value_from_str("--prefix")?;
@@ -74,6 +76,10 @@ pub fn main(mut args: Arguments) -> Result<()> {
     }
     if chosen.contains(&"mpi4py") {
         mpi4py::suite(&weft, scope.full, &mut tally).unwrap_or_else(|error| tally.fail("mpi4py", &error));
+    }
+    if chosen.contains(&"scalapack") {
+        fortran::scalapack(&weft, scope.full, &mut tally)
+            .unwrap_or_else(|error| tally.fail("scalapack", &error));
     }
     if chosen.contains(&"mpich") {
         mpich::suite(&weft, &scope, &mut tally).unwrap_or_else(|error| tally.fail("mpich", &error));

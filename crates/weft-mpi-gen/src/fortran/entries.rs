@@ -66,6 +66,7 @@ fn adapter(procedure: &Procedure) -> String {
             format!("fortran::handle(call, Kind::{}, a{i})", kind.to_upper_camel_case())
         }
         (Role::Integer, _) if is_array(parameter) => format!("fortran::integers(call, a{i})"),
+        (Role::Procedure(_), _) => format!("fortran::procedure(call, a{i})"),
         (Role::Choice, _) => format!("fortran::buffer(call, a{i})"),
         (Role::Status | Role::Statuses | Role::StatusArray | Role::StatusType, _) => {
             format!("fortran::status(call, a{i})")

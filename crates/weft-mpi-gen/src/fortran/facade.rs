@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::sentinels::sentinels;
-use super::{Flavour, Procedure, Role, procedures};
+use super::{Flavour, Procedure, Role, procedures, section};
 use crate::constants::handle_kinds;
 use crate::{Abi, join};
 
@@ -35,6 +35,7 @@ pub fn source(abi: Abi) -> String {
         };
         address
     });
+    let nulls = join(section("nulls"), "", |name| format!("\n    {}_,", name.to_lowercase()));
     TEMPLATE
         .replace("@ABI@", abi.name())
         .replace("@ENTRIES@", &entries)
@@ -42,7 +43,7 @@ pub fn source(abi: Abi) -> String {
             "@BLOCKS@",
             &join(sizes, "\n", |(block, size)| format!("_Alignas(64) char {block}_[{size}];")),
         )
-        .replace("@ADDRESSES@", &addresses)
+        .replace("@ADDRESSES@", &(addresses + &nulls))
         .replace("@HANDLES@", &join(handle_kinds(), " ", |kind| format!("each({})", kind.to_lowercase())))
         + VENDORS[abi as usize]
 }

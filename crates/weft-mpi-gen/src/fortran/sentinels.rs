@@ -34,10 +34,10 @@ pub fn sentinels() -> Vec<Sentinel> {
     section("sentinels").into_iter().map(Sentinel::parse).collect()
 }
 
-/// Rust source: an enum of them, in the order in which a facade gives their addresses.
+/// Rust source: an enum of them and the null procedures, in the order in which a facade gives their addresses.
 pub fn rust_sentinels() -> String {
-    let all = sentinels();
-    let variants = join(&all, ", ", |sentinel| sentinel.name["MPI_".len()..].to_upper_camel_case());
+    let all: Vec<_> = sentinels().iter().map(|sentinel| sentinel.name).chain(section("nulls")).collect();
+    let variants = join(&all, ", ", |name| name["MPI_".len()..].to_upper_camel_case());
     format!(
         "#[derive(Clone, Copy)]\npub enum Sentinel {{ {variants} }}\npub const SENTINELS: usize = {};\n",
         all.len()

@@ -64,7 +64,8 @@ pub fn configured(weft: &Library) -> Result<PathBuf> {
     configure.arg("configure").env("CONFIG_SHELL", "/bin/sh").env("PATH", weft.search_path());
     configure.args(["--enable-strictmpi", "--enable-romio", "--disable-cxx", "--disable-shared"]);
     configure.args(["--disable-dependency-tracking", "--disable-maintainer-mode"]);
-    configure.args(["CFLAGS", "FFLAGS", "FCFLAGS"].map(|flags| format!("{flags}=-O0 -w")));
+    configure.arg("CFLAGS=-O0 -w");
+    configure.args(["FFLAGS", "FCFLAGS"].map(|flags| format!("{flags}=-O0 -w -fallow-argument-mismatch")));
     let mut tools = vec![("CC", "mpicc"), ("MPICC", "mpicc"), ("MPIEXEC", "mpiexec")];
     if has_fortran {
         tools.extend(["F77", "FC", "MPIF77", "MPIFC"].map(|variable| (variable, "mpifort")));
