@@ -191,6 +191,41 @@ static void close_window(int kind, double *own, int was_put) {
   if (kind == CREATED) free(own);
 }
 
+/* The ranks' blocks take turns in a file under TMPDIR, as the columns of a distributed matrix do. The file
+ * is rewritten in place and never flushed, so the time is the library's and the page cache's. */
+static MPI_File file;
+static int descriptor;
+
+static void open_file(void) {
+  char path[4096];
+  MPI_Datatype blocks, tile;
+  snprintf(path, sizeof path, "%s/speed-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+  if (rank == 0) close(mkstemp(path));
+  MPI_Bcast(path, sizeof path, MPI_CHAR, 0, WORLD);
+  if (MPI_File_open(WORLD, path, MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE, MPI_INFO_NULL, &file))
+    fail("cannot open a file in TMPDIR");
+  MPI_File_set_errhandler(file, MPI_ERRORS_ARE_FATAL);
+  descriptor = open(path, O_RDONLY);
+  MPI_Type_vector(count / block, block, ranks * block, MPI_DOUBLE, &blocks);
+  MPI_Type_create_resized(blocks, 0, ranks * count * sizeof(double), &tile);
+  MPI_Type_commit(&tile);
+  MPI_File_set_view(file, rank * block * sizeof(double), MPI_DOUBLE, tile, "native", MPI_INFO_NULL);
+  MPI_Type_free(&blocks), MPI_Type_free(&tile);
+}
+
+static void call_file(void) {
+  MPI_File_write_at_all(file, 0, out, count / block * block, MPI_DOUBLE, MPI_STATUS_IGNORE);
+}
+
+static void check_file(void) {
+  long length = count / block * block, bytes = ranks * length * sizeof(double);
+  align_ranks();
+  if (pread(descriptor, in, bytes, 0) != bytes) fail("the file is too short");
+  for (long at = 0; at < length; at += block)
+    expect(in + ranks * at + rank * block, block, first_value(rank) + at, 1);
+  align_ranks();
+}
+
 enum { ALL_SIZES = -1 };
 
 static const struct benchmark {
@@ -214,6 +249,8 @@ static const struct benchmark {
     {"bcast", write_bcast, call_bcast, check_bcast, ALL_SIZES, .messages = 1},
     {"allgather", write_one, call_allgather, check_allgather, ALL_SIZES, .messages = 0},
     {"alltoall", write_alltoall, call_alltoall, check_alltoall, ALL_SIZES, .messages = 0},
+    {"file", write_one, call_file, check_file, ALL_SIZES, .messages = 0, .block = 1},
+    {"file-rows", write_one, call_file, check_file, ALL_SIZES, .messages = 0, .block = 132},
     {"barrier", nothing, call_barrier, nothing, 0, .messages = 1},
     {"split", nothing, call_split, nothing, 0, .messages = 1},
     {"put", write_one, call_put, nothing, ALL_SIZES, 1, .paired = 1, .window = ALLOCATED},
@@ -283,11 +320,13 @@ static void run(const struct benchmark *benchmark, long bytes) {
     MPI_Type_commit(&vector);
   }
   double *own = benchmark->window ? open_window(benchmark->window, bytes) : NULL;
+  if (benchmark->call == call_file) open_file();
   sample_fn *looped = benchmark->one_way ? one_way : back_to_back;
   if (bytes <= BACK_TO_BACK_BYTES) measure(benchmark->name, bytes, looped, 4, 1 << 12);
   else measure(benchmark->name, bytes, one_by_one, 1, MOST_TIMED_ALONE);
   if (own) close_window(benchmark->window, own, benchmark->call == call_put);
   if (block) MPI_Type_free(&vector);
+  if (benchmark->call == call_file) close(descriptor), MPI_File_close(&file);
   free(out), free(in);
 }
 

@@ -21,7 +21,7 @@ const fn job(name: &'static str, title: &'static str, variants: &'static [&'stat
     Case { name, title, unit: "ranks", variants }
 }
 
-pub const CASES: [Case; 24] = [
+pub const CASES: [Case; 26] = [
     call("latency", "Latency one way, µs"),
     call("rate", "48 messages each way, µs"),
     call("send", "Send, round trip, µs"),
@@ -33,6 +33,8 @@ pub const CASES: [Case; 24] = [
     call("bcast", "Bcast, µs"),
     call("allgather", "Allgather, µs"),
     call("alltoall", "Alltoall, µs"),
+    call("file", "Collective write, the ranks' doubles in turn, µs"),
+    call("file-rows", "Collective write, the ranks' blocks of 1056 bytes in turn, µs"),
     call("barrier", "Barrier, µs"),
     call("split", "Communicator split and free, µs"),
     call("put", "Put and flush, allocated window, µs"),
