@@ -106,9 +106,10 @@ fn raise(call: Call, owner: Owner, error: Error) -> i32 {
     let mut owners = error.owner().into_iter().chain(live);
     let found = owners.find_map(|id| handler_of(id).or_else(|| given(id))).or_else(process);
     let why = format!("{name}: {}", error.message());
-    match found {
-        Some((handler, object)) => handler.invoke(abi, object, code, &why),
-        None => Errhandler::Fatal.invoke(abi, Id::named(NamedComm::Null), code, &why),
-    }
-    code
+    let Some((handler, object)) = found else {
+        return Errhandler::Fatal.invoke(abi, Id::named(NamedComm::Null), code, &why);
+    };
+    // As in MPICH, a file's handler may change the code that the call returns.
+    let changed = handler.invoke(abi, object, code, &why);
+    if object.is(Kind::File) { changed } else { code }
 }

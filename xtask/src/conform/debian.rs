@@ -97,6 +97,21 @@ fn hpcc_input(ranks: u32) -> String {
     [&problem, algorithm, transposes].join(" ").split_whitespace().map(|word| format!("{word}\n")).collect()
 }
 
+/// Parallel HDF5 through h5py: collective, chunked and independent writes, read back without MPI too.
+pub fn h5py(weft: &Library, tally: &mut Tally) -> Result<()> {
+    install(&["python3-h5py-mpi"])?;
+    for job @ (link, ranks) in JOBS {
+        tally.check(&format!("h5py on {ranks} ranks over {link}"), || {
+            let (folder, script) = (tempfile::tempdir()?, root().join("tests/parallel_h5py.py"));
+            let mut python = launcher(weft, job, folder.path());
+            let output = capture(python.env("H5PY_ALWAYS_USE_MPI", "1").arg("/usr/bin/python3").arg(script))?;
+            ensure!(output.ends_with(&format!("passed on {ranks} ranks of Weft\n")), "{}", tail(&output));
+            Ok(())
+        });
+    }
+    Ok(())
+}
+
 /// The tests of the standard, built by the other libraries' own wrappers and tied to them by an RPATH.
 pub fn headers(weft: &Library, tally: &mut Tally) -> Result<()> {
     install(&["libmpich-dev", "mpich", "libopenmpi-dev"])?;

@@ -27,6 +27,7 @@ const SUITES: [(&str, Suite); 10] = [
     ("osu", osu::suite),
     ("lammps", debian::lammps),
     ("hpcc", debian::hpcc),
+    ("h5py", debian::h5py),
     ("headers", debian::headers),
     ("fortran", fortran::wrappers),
     ("shmem4py", shmem::shmem4py),

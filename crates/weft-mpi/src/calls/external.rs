@@ -50,5 +50,5 @@ pub fn register_datarep(
     state: Address,
 ) -> Result {
     let name = datarep.within(extent.abi().max_datarep_string() - 1, Class::Arg)?.to_vec();
-    Datarep::register(Registered { name, read, write, extent: extent.required()?, state: state.value })
+    Datarep::register(Registered { name, read, write, extent: extent.required()?, state: state.kept()? })
 }

@@ -1,6 +1,7 @@
 //! Data representations (section 14.5).
 
 use std::ops::Range;
+use std::ptr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -92,11 +93,16 @@ impl Datarep {
 impl Registered {
     /// The bytes that a predefined datatype takes in the file.
     pub fn extent(&self, datatype: Id) -> Result<usize> {
-        let mut extent = 0isize;
-        // SAFETY: this is the type of an extent function.
+        let (mut extent, mut handle, mut state) = (0isize, self.extent.handle(datatype), self.state);
+        // SAFETY: these are the types of an extent function in each language.
         let code = unsafe {
-            let function = self.extent.function::<unsafe extern "C" fn(usize, *mut isize, usize) -> i32>();
-            function.map_or(0, |function| function(datatype.word(self.extent.abi()), &mut extent, self.state))
+            if self.extent.0.parameter.is_fortran() {
+                self.extent.subroutine([&raw mut handle, (&raw mut extent).cast(), &raw mut state])
+            } else {
+                let function =
+                    self.extent.function::<unsafe extern "C" fn(usize, *mut isize, usize) -> i32>();
+                function.map_or(0, |function| function(handle, &mut extent, state))
+            }
         };
         Error::from_callback(code, "extent").map_err(|error| error.reclassed(Class::Conversion))?;
         if extent <= 0 {
@@ -121,16 +127,27 @@ impl Conversion for Converter {
     }
 
     fn convert(&self, _: Direction, _: &Memory, range: Range<Boundary>, file: &mut [u8]) -> weft_io::Result {
-        let (first, count) = (range.start.elements, range.end.elements - range.start.elements);
-        let datatype = self.datatype.id().word(self.function.abi());
-        // SAFETY: this is the type of a conversion function. A stage has too few elements to overflow an `int`.
+        type Function = unsafe extern "C" fn(*mut usize, usize, usize, *mut usize, usize, usize) -> i32;
+        let (mut first, mut count) = (range.start.elements, range.end.elements - range.start.elements);
+        let (mut handle, mut state) = (self.function.handle(self.datatype.id()), self.state);
+        let (user, file) = (ptr::with_exposed_provenance_mut(self.base), file.as_mut_ptr().cast());
+        // SAFETY: these are the types of a conversion function in each language. A stage has too few
+        // elements to overflow an `int`.
         let code = unsafe {
-            let function =
+            if self.function.0.parameter.is_fortran() {
+                self.function.subroutine([
+                    user,
+                    &raw mut handle,
+                    &raw mut count,
+                    file,
+                    &raw mut first,
+                    &raw mut state,
+                ])
+            } else {
                 self.function
-                    .function::<unsafe extern "C" fn(usize, usize, usize, *mut u8, usize, usize) -> i32>();
-            function.map_or(0, |function| {
-                function(self.base, datatype, count, file.as_mut_ptr(), first, self.state)
-            })
+                    .function::<Function>()
+                    .map_or(0, |call| call(user, handle, count, file, first, state))
+            }
         };
         Error::from_callback(code, "conversion")
             .map_err(|error| weft_io::Error::Conversion(error.message().into()))

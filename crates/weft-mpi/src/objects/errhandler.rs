@@ -22,10 +22,10 @@ pub enum Errhandler {
 }
 
 impl Errhandler {
-    /// Handles error `code`, which arose on `object`.
-    pub fn invoke(&self, abi: Abi, object: Id, code: i32, why: &str) {
+    /// Handles error `code`, which arose on `object`. Returns the code as the handler left it.
+    pub fn invoke(&self, abi: Abi, object: Id, code: i32, why: &str) -> i32 {
         match self {
-            Errhandler::Return => {}
+            Errhandler::Return => code,
             Errhandler::Fatal | Errhandler::Abort => {
                 // The exit status is the class, where that fits one.
                 let status = u8::try_from(code).map_or(1, |status| status.max(1));
@@ -38,6 +38,7 @@ impl Errhandler {
                     let function = callback.function::<unsafe extern "C" fn(*mut usize, *mut i32, ...)>();
                     function.inspect(|function| function(&mut handle, &mut code, ptr::null::<u8>()));
                 }
+                code
             }
         }
     }
