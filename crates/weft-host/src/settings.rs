@@ -84,6 +84,12 @@ impl FromStr for Percent {
     }
 }
 
+impl fmt::Display for Percent {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 macro_rules! settings {
     ($(#[doc = $help:literal] $field:ident: $kind:ty = $variable:literal or $default:expr,)*) => {
         /// The value of every setting.
