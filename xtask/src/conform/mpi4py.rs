@@ -12,8 +12,13 @@ use crate::tools::target;
 const VERSION: &str = "4.1.2";
 /// The modules that loop over every type and count, or start many interpreters, and so take minutes.
 const SLOW: &str = r"test_(cco_(nb_|pr_)?(buf|vec)\.|p2p_buf\.|datatype|io|rma|spawn|util_)";
-/// Without the fault-tolerance extension, it starts two collectives in a different order on each rank.
-const ERRONEOUS: &str = "testIAgree";
+/// Tests that are not about the library.
+const LEFT_OUT: [&str; 2] = [
+    // Without the fault-tolerance extension, it starts two collectives in a different order on each rank.
+    "testIAgree",
+    // It compares the answer with the wheel's own list of types, and fails on MPICH 5 too.
+    "testGetFortranInfo",
+];
 const TIME_LIMIT: u32 = 3600;
 
 /// Returns the interpreter and the folder of tests, which are kept under cargo's output folder.
@@ -37,9 +42,8 @@ pub fn suite(weft: &Library, full: bool, tally: &mut Tally) -> Result<()> {
     for (&ranks, abi) in rank_counts.iter().flat_map(|ranks| [(ranks, "mpich"), (ranks, "openmpi")]) {
         tally.check(&format!("mpi4py's tests as {abi} on {ranks} ranks"), || {
             let mut job = weft.launcher(ranks, if full { TIME_LIMIT } else { super::TIME_LIMIT });
-            job.args(["--abi", abi, "--merge-stderr-to-stdout"])
-                .arg(&python)
-                .args(["main.py", "-q", "-x", ERRONEOUS]);
+            job.args(["--abi", abi, "--merge-stderr-to-stdout"]).arg(&python).args(["main.py", "-q"]);
+            job.args(LEFT_OUT.into_iter().flat_map(|test| ["-x", test]));
             if !full {
                 job.args(["-e", SLOW]);
             }
