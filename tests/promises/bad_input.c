@@ -89,3 +89,9 @@ TEST(the_job_goes_on_afterwards) {
   CHECK_EQ(MPI_Allreduce(&(int){1}, in, 1, MPI_INT, MPI_SUM, WORLD), MPI_SUCCESS);
   CHECK_EQ(in[0], ranks);
 }
+
+TEST(no_items_need_no_datatype) {
+  CHECK_EQ(MPI_Sendrecv(NULL, 0, MPI_DATATYPE_NULL, next, 0, NULL, 0, MPI_DATATYPE_NULL, previous, 0, WORLD,
+                        MPI_STATUS_IGNORE),
+           MPI_SUCCESS);
+}

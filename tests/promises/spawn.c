@@ -38,6 +38,11 @@ static void child(MPI_Comm parent, int argc, char **argv) {
   if (!strcmp(argv[1], "words"))
     CHECK(argc == 5 && !strcmp(argv[2], ":") && !strcmp(argv[3], "-n $x") && !*argv[4] && *app == 0);
   if (!strcmp(argv[1], "folder")) CHECK(!strcmp(getcwd(NULL, 0), "/") && *app == 1 && rank > 0);
+  if (!strcmp(argv[1], "leave")) {
+    MPI_Request request;
+    MPI_Isend(filled(300007, 5), 300007, MPI_INT, 0, 0, parent, &request);
+    return (void)MPI_Request_free(&request);
+  }
   MPI_Comm_disconnect(&parent);
   MPI_Comm_get_parent(&parent);
   CHECK(parent == MPI_COMM_NULL);
@@ -60,6 +65,14 @@ TEST(each_program_gets_its_own_arguments_and_folder) {
                           MPI_COMM_WORLD, &children, codes);
   CHECK_EACH(codes, 4, i < 3 ? MPI_SUCCESS : BLANK);
   MPI_Comm_disconnect(&children), MPI_Info_free(&infos[1]);
+}
+
+TEST(a_child_that_finalises_still_delivers_what_it_sent) {
+  MPI_Comm children = start(MPI_COMM_SELF, "leave", 1);
+  int *got = blank(300007);
+  usleep(100000);
+  MPI_Recv(got, 300007, MPI_INT, 0, 0, children, MPI_STATUS_IGNORE);
+  CONSUME(got, 300007, 5);
 }
 
 static int open_files(void) {

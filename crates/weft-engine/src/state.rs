@@ -224,6 +224,16 @@ impl Core {
         self.backlogged.is_empty() && self.link.is_flushed()
     }
 
+    /// Whether a send to another job is under way. No barrier of this job's shows that it has arrived.
+    pub(crate) fn is_sending_abroad(&self) -> bool {
+        let is_send = |phase| {
+            matches!(phase, Phase::Queued | Phase::Flowing | Phase::Offered | Phase::Streaming | Phase::Lent)
+        };
+        self.requests
+            .pending()
+            .any(|(_, request)| is_send(request.phase) && request.route.peer >= self.job_size)
+    }
+
     /// Wakes the threads that sleep on this state, because it has changed.
     #[inline(always)]
     pub(crate) fn stir(&mut self) {

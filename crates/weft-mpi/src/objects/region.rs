@@ -9,10 +9,10 @@ use weft_engine::{Buffer, Engine};
 use weft_io::Memory;
 
 use super::Datatype;
-use crate::abi::Class;
+use crate::abi::{Class, NamedDatatype};
 use crate::args::{Address, Array, Handle, Int, Parameter};
 use crate::error::{Error, Result};
-use crate::registry::Ref;
+use crate::registry::{Entry, Id, Ref};
 
 /// Arguments that the table puts in braces, which reach the implementation as one.
 pub trait Together {
@@ -42,7 +42,7 @@ impl Together for (Address, Int, Handle<Datatype>) {
 impl Data {
     #[inline(always)]
     pub fn region(self) -> Result<Region> {
-        Region::new(self.address, self.count, self.datatype.committed()?)
+        Region::new(self.address, self.count, self.datatype.describing(self.count.value)?)
     }
 
     /// The first of `ranks` equal blocks.
@@ -55,6 +55,17 @@ impl Data {
 }
 
 impl Handle<Datatype> {
+    /// Programs leave the datatype of no items null, and MPICH lets them.
+    #[inline(always)]
+    fn describing(self, count: isize) -> Result<Ref<Datatype>> {
+        #[cold]
+        #[inline(never)]
+        fn excuse(error: Error, is_unused: bool) -> Result<Ref<Datatype>> {
+            Entry::find(Id::named(NamedDatatype::UnsignedChar)).filter(|_| is_unused).ok_or(error)
+        }
+        self.committed().or_else(move |error| excuse(error, count == 0 && self.is(NamedDatatype::Null)))
+    }
+
     #[inline(always)]
     pub fn committed(self) -> Result<Ref<Datatype>> {
         let datatype = self.get()?;
