@@ -83,6 +83,8 @@ fn run(weft: &Library, tester: &Path, folder: &Path) -> Result<()> {
     ensure!(ended, "it ended with {}\n{}\n{}", output.status, tail(&out), tail(&errors));
     let report = out.to_lowercase();
     ensure!(report.contains("passed"), "it checked nothing:\n{}", tail(&out));
+    // On the library that it was built for, each rank would run alone and print its own summary.
+    ensure!(report.matches("\nfinished ").count() <= 1, "its ranks did not join one job");
     let failure = report.lines().find(|line| reports_failure(line));
     failure.map_or(Ok(()), |line| bail!("{line}"))
 }

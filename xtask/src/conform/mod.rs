@@ -23,7 +23,7 @@ const TIME_LIMIT: u32 = 120;
 /// It installs what it needs and runs its checks. An error means that it could not start them.
 type Suite = fn(&Library, &mut Tally) -> Result<()>;
 
-const SUITES: [(&str, Suite); 11] = [
+const SUITES: &[(&str, Suite)] = &[
     ("osu", osu::suite),
     ("lammps", debian::lammps),
     ("hpcc", debian::hpcc),
