@@ -54,8 +54,10 @@ TEST(bad_accesses_touch_nothing) {
     REFUSED(MPI_Put(NULL, 1, MPI_INT, next, start, 1, MPI_INT, win), MPI_ERR_BUFFER, "origin_addr");
     REFUSED(MPI_Put(data, 2, MPI_INT, next, start, 1, MPI_INT, win), MPI_ERR_TRUNCATE, "8 bytes");
     REFUSED(MPI_Get(seen, 1, MPI_INT, next, start, 2, MPI_INT, win), MPI_ERR_TRUNCATE, "4 bytes");
-    REFUSED(MPI_Accumulate(data, 1, MPI_INT, next, start, 1, MPI_INT, MPI_NO_OP, win), MPI_ERR_OP, "MPI_NO_OP");
-    REFUSED(MPI_Accumulate(data, 1, MPI_INT, next, start, 1, MPI_FLOAT, MPI_SUM, win), MPI_ERR_TYPE, "origin");
+    REFUSED(MPI_Accumulate(data, 1, MPI_INT, next, start, 1, MPI_INT, MPI_NO_OP, win), MPI_ERR_OP,
+            "MPI_NO_OP");
+    REFUSED(MPI_Accumulate(data, 1, MPI_INT, next, start, 1, MPI_FLOAT, MPI_SUM, win), MPI_ERR_TYPE,
+            "origin");
     REFUSED(MPI_Fetch_and_op(data, seen, MPI_FLOAT, next, start, MPI_BOR, win), MPI_ERR_OP, "not defined");
     REFUSED(MPI_Compare_and_swap(data, data, seen, MPI_FLOAT, next, start, win), MPI_ERR_TYPE, "integer");
     CHECK_EQ(MPI_Win_unlock_all(win), MPI_SUCCESS);

@@ -18,7 +18,8 @@ TEST(every_size_dense_and_spaced) {
         MPI_Win_fence(0, win);
         MPI_Get(back, count, MPI_INT, next, start, count, type, win);
         MPI_Win_fence(MPI_MODE_NOSTORE, win);
-        MPI_Get_accumulate(data, count, MPI_INT, before, count, MPI_INT, next, start, count, type, MPI_SUM, win);
+        MPI_Get_accumulate(data, count, MPI_INT, before, count, MPI_INT, next, start, count, type, MPI_SUM,
+                           win);
         MPI_Accumulate(data, count, MPI_INT, next, start, count, type, MPI_SUM, win);
         MPI_Win_fence(MPI_MODE_NOSUCCEED, win);
         CHECK_EACH(window.own, step * count + 1,
@@ -94,8 +95,10 @@ TEST(accumulates_keep_their_order) {
     int pairs[][2] = {{5, 9}, {5, 2}, {4, 1}}, seen[2];
     MPI_Win_fence(0, win);
     MPI_Accumulate(pairs[0], 1, MPI_2INT, next, start, 1, MPI_2INT, MPI_REPLACE, win);
-    for (int i = 1; i < 3; i++) MPI_Accumulate(pairs[i], 1, MPI_2INT, next, start, 1, MPI_2INT, MPI_MAXLOC, win);
-    MPI_Get_accumulate(NULL, 0, MPI_DATATYPE_NULL, seen, 1, MPI_2INT, next, start, 1, MPI_2INT, MPI_NO_OP, win);
+    for (int i = 1; i < 3; i++)
+      MPI_Accumulate(pairs[i], 1, MPI_2INT, next, start, 1, MPI_2INT, MPI_MAXLOC, win);
+    MPI_Get_accumulate(NULL, 0, MPI_DATATYPE_NULL, seen, 1, MPI_2INT, next, start, 1, MPI_2INT, MPI_NO_OP,
+                       win);
     MPI_Win_fence(0, win);
     CHECK_EACH(seen, 2, pairs[1][i]);
     close_window(&window);
