@@ -19,6 +19,8 @@ const LEFT_OUT: [&str; 2] = [
     // It compares the answer with the wheel's own list of types, and fails on MPICH 5 too.
     "testGetFortranInfo",
 ];
+/// It expects a library that reports MPI 3.1, as Open MPI's interface does, to lack the large-count calls.
+const LEFT_OUT_AS_OPEN_MPI: &str = "testContiguousBigMPI";
 const TIME_LIMIT: u32 = 3600;
 
 /// Returns the interpreter and the folder of tests, which are kept under cargo's output folder.
@@ -44,6 +46,9 @@ pub fn suite(weft: &Library, full: bool, tally: &mut Tally) -> Result<()> {
             let mut job = weft.launcher(ranks, if full { TIME_LIMIT } else { super::TIME_LIMIT });
             job.args(["--abi", abi, "--merge-stderr-to-stdout"]).arg(&python).args(["main.py", "-q"]);
             job.args(LEFT_OUT.into_iter().flat_map(|test| ["-x", test]));
+            if abi == "openmpi" {
+                job.args(["-x", LEFT_OUT_AS_OPEN_MPI]);
+            }
             if !full {
                 job.args(["-e", SLOW]);
             }
