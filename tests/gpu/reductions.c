@@ -14,6 +14,11 @@ static void *operand(size_t bytes, MPI_Datatype type) {
     else if (doubles) *(double *)(data + at) = value;
     else data[at] = (at / 8 >> rank) % 2 ? 0 : random_below(&state, 256);
   }
+#ifdef MPIX_BFLOAT16
+  /* Below 2, so that no NaN arises. */
+  if (type == MPIX_BFLOAT16 || type == MPIX_C_FLOAT16)
+    for (size_t at = 1; at < bytes; at += 2) data[at] &= 0xbf;
+#endif
   return data;
 }
 
@@ -124,3 +129,28 @@ TEST(reduce_scan_and_reduce_scatter) {
   CHECK_EACH(scattered, COUNT, pattern_sum(ranks, rank * COUNT + i));
   free(reduced), free(scanned), free(scattered), release(mine);
 }
+
+TEST(reduce_scatter_has_the_hosts_bits) {
+  EACH_FORM()
+    for (int count = 20011; count < 9000000; count *= 200) {
+      size_t bytes = count * sizeof(float);
+      void *input = operand(bytes * ranks, MPI_FLOAT), *wanted = malloc(bytes);
+      Memory mine = place(rank == 1 ? POOLED : DEVICE, input, bytes * ranks, 0), result = place(DEVICE, input, bytes, 0);
+      MPI_Reduce_scatter_block(input, wanted, count, MPI_FLOAT, MPI_SUM, WORLD);
+      EITHER(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, in_place ? MPI_IN_PLACE : mine.at,
+             in_place ? mine.at : result.at, count, MPI_FLOAT, MPI_SUM, WORLD);
+      void *got = taken(in_place ? mine : result);
+      if (memcmp(got, wanted, bytes)) FAIL("%d items", count);
+      free(got), free(input), free(wanted), release(in_place ? result : mine);
+    }
+  nonblocking = in_place = 0;
+}
+
+#ifdef MPIX_BFLOAT16
+TEST(short_floats) {
+  for (MPI_Op *op = (MPI_Op[]){MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_OP_NULL}; *op != MPI_OP_NULL; op++) {
+    compare(DEVICE, DEVICE, 70003, MPIX_C_FLOAT16, *op, 0);
+    compare(DEVICE, DEVICE, 70003, MPIX_BFLOAT16, *op, 0);
+  }
+}
+#endif

@@ -4,6 +4,8 @@
 
 #include "run.cuh"
 
+#include "halves.cuh"
+
 const int MOST_RANKS = 8;
 
 enum Format { I8, U8, I32, U32, I64, U64, F16, F32, F64, BF16, E4M3, E5M2 };
@@ -30,33 +32,6 @@ template <typename T> struct Native {
   typedef T Bits;
   static __device__ T widen(T bits) { return bits; }
   static __device__ T narrow(T value) { return value; }
-};
-
-struct Half {
-  typedef u16 Bits;
-  static __device__ float widen(u16 bits) {
-    float value;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-    return value;
-  }
-  static __device__ u16 narrow(float value) {
-    u16 bits;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-    return bits;
-  }
-};
-
-// Drops the low `DROP` bits, to the nearest and on a tie to even.
-template <int DROP> __device__ u32 round_off(u32 bits) {
-  return (bits + (1u << (DROP - 1)) - 1 + (bits >> DROP & 1)) >> DROP;
-}
-
-struct Brain {
-  typedef u16 Bits;
-  static __device__ float widen(u16 bits) { return __uint_as_float((u32)bits << 16); }
-  static __device__ u16 narrow(float value) {
-    return value != value ? 0x7fff : round_off<16>(__float_as_uint(value));
-  }
 };
 
 // Results saturate at the largest finite value, whose bits are `LARGEST`.

@@ -1,8 +1,10 @@
-// Combines the ranks' inputs and writes the result to every rank's output, in one pass.
+// Combines the ranks' inputs and writes the result to the ranks' outputs, in one pass.
 //
 // Each thread reads all inputs of an element before it writes any output, so they may coincide.
 
 #include "signal.cuh"
+
+#include "halves.cuh"
 
 const int MOST_RANKS = 8;
 
@@ -11,15 +13,23 @@ enum Op { SUM, PRODUCT, MIN, MAX, SIGNED_MIN, SIGNED_MAX, AND, OR, XOR, BIT_AND,
 
 struct Reduction {
   u64 inputs[MOST_RANKS];
-  u64 outputs[MOST_RANKS];
+  u64 outputs[MOST_RANKS]; // zero where a rank wants none
   u64 count;
   u64 vector_count; // this many leading elements lie in whole, aligned vectors in every buffer
-  u32 present;      // a bit for each place in `inputs` and `outputs` that a rank fills
+  u32 present;      // a bit for each place in `inputs` that a rank fills
   u32 op;
 };
 
 template <typename T, int LANES> struct alignas(sizeof(T) * LANES) Vector {
   T lane[LANES];
+};
+
+// A 16-bit float, which rounds after each operation as it does on the host.
+template <typename F> struct Short {
+  u16 bits;
+  __device__ operator float() const { return F::widen(bits); }
+  __device__ Short operator+(Short other) const { return {F::narrow(F::widen(bits) + F::widen(other.bits))}; }
+  __device__ Short operator*(Short other) const { return {F::narrow(F::widen(bits) * F::widen(other.bits))}; }
 };
 
 // These agree with the host's bit for bit, also in which of two equal or unordered values wins.
@@ -65,7 +75,7 @@ __device__ inline void reduce_range(const Reduction &job, u64 first, u64 end) {
     (void)((job.op == OPS && (tree<OPS>(v, job.present), true)) || ...);
 #pragma unroll
     for (int rank = 0; rank < MOST_RANKS; rank++)
-      if (job.present & 1 << rank) ((V *)job.outputs[rank])[i] = v[0];
+      if (job.outputs[rank]) ((V *)job.outputs[rank])[i] = v[0];
   }
 }
 
@@ -83,5 +93,7 @@ REDUCE(reduce_u8, u8, 4, INTEGER)
 REDUCE(reduce_u16, u16, 4, INTEGER)
 REDUCE(reduce_u32, u32, 4, INTEGER)
 REDUCE(reduce_u64, u64, 2, INTEGER)
+REDUCE(reduce_f16, Short<Half>, 4, ARITHMETIC)
+REDUCE(reduce_bf16, Short<Brain>, 4, ARITHMETIC)
 REDUCE(reduce_f32, float, 4, ARITHMETIC)
 REDUCE(reduce_f64, double, 2, ARITHMETIC)

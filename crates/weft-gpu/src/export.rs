@@ -84,6 +84,11 @@ impl Export {
         self.offset
     }
 
+    /// Whether both name one byte.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        (self.owner, self.id, self.offset) == (other.owner, other.id, other.offset)
+    }
+
     /// Whether it is host memory.
     pub fn is_host(&self) -> bool {
         self.kind == Self::HOST_STAGING

@@ -118,7 +118,7 @@ impl Gpu {
         staging.as_mut()?.lease(bytes)
     }
 
-    /// Starts to reduce `bytes` of every rank's input into every rank's output. `far` says that some
+    /// Starts to reduce `bytes` of every rank's input into each output that is not zero. `far` says that some
     /// output is on another GPU.
     ///
     /// # Safety

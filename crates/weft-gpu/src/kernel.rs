@@ -58,7 +58,7 @@ pub struct Reduction {
     pub(crate) outputs: [u64; MOST_RANKS],
     pub(crate) count: u64,
     pub(crate) vector_count: u64,
-    /// A bit for each place in the arrays that a rank fills.
+    /// A bit for each place in `inputs` that a rank fills.
     pub(crate) present: u32,
     pub(crate) operation: Operation,
 }
@@ -73,13 +73,15 @@ pub enum Number {
     U64,
     F32,
     F64,
+    F16,
+    BF16,
 }
 
 impl Number {
     pub(crate) fn size(self) -> u64 {
         match self {
             Self::U8 => 1,
-            Self::U16 => 2,
+            Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::U32 | Self::F32 => 4,
             Self::U64 | Self::F64 => 8,
         }
@@ -125,6 +127,8 @@ impl Reducer {
             I16 | U16 => Number::U16,
             I32 | U32 => Number::U32,
             I64 | U64 => Number::U64,
+            F16 => Number::F16,
+            BF16 => Number::BF16,
             F32 => Number::F32,
             F64 => Number::F64,
             C32 if op == Op::Sum => Number::F32,
@@ -155,7 +159,7 @@ impl Reducer {
         self.number.size()
     }
 
-    /// The launch that reduces `bytes` of each rank's input into each rank's output.
+    /// The launch that reduces `bytes` of each rank's input into each output that is not zero.
     pub(crate) fn work(self, buffers: &[[u64; 2]], bytes: usize) -> Work {
         let (mut inputs, mut outputs) = ([0; MOST_RANKS], [0; MOST_RANKS]);
         let mut present = 0;

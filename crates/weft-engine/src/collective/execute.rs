@@ -116,10 +116,10 @@ impl Core {
     #[inline(never)]
     fn launch_unplanned(&mut self, comm: &Comm, call: &Collective, cookie: u64) -> Result<RequestId, Error> {
         let mut run = self.executor.plan(comm, call)?;
-        if let Collective::Allreduce { send, receive, op } = *call
+        if let Collective::Allreduce { receive, .. } | Collective::ReduceScatter { receive, .. } = call
             && receive.is_on_gpu
             && !comm.is_inter()
-            && let Some(part) = self.gpu_allreduce(comm, send, receive, op)
+            && let Some(part) = self.gpu_allreduce(comm, call)
         {
             let id = self.open_collective(cookie)?;
             self.start_gpu_allreduce(part, id, run);

@@ -4,6 +4,8 @@
 //! votes with its buffers, and rank 0 replies with the result. A rank whose buffers cannot be mapped
 //! offers staging, so a long allreduce may take several rounds.
 //!
+//! A reduce-scatter is the same, with a kernel for each block of the result and one rank to take it.
+//!
 //! A rank whose buffers are on the host knows nothing of this and runs the host's plan, which cannot end
 //! without the others. While it waits it refuses any vote for that collective, and all then run the plan.
 
@@ -17,7 +19,7 @@ use super::Then;
 use super::note::{CardId, Verdict, Vote, verb};
 use crate::collective::Run;
 use crate::comm::Route;
-use crate::{Buffer, Comm, Core, Error, PeerId, Reduction, RequestId};
+use crate::{Collective, Comm, Core, Error, PeerId, Reduction, RequestId};
 
 /// Without MPS, copy engines and the host finish one of this length sooner than a process gets its turn.
 const SHORTER_THAN_A_TURN: usize = 64 << 10;
@@ -50,6 +52,8 @@ pub struct Allreduce {
     reducer: Reducer,
     input: Region,
     output: Region,
+    /// Where in the result the output starts.
+    start: usize,
     access: Access,
     /// The bytes that earlier rounds have reduced.
     done: usize,
@@ -74,31 +78,41 @@ pub struct Allreduces {
 impl Allreduce {
     /// What the buffers can take in this round.
     fn round(&self) -> usize {
-        let left = self.output.bytes() - self.done;
+        let left = self.input.bytes() - self.done;
         if let Access::Staged(lease) = &self.access { left.min(lease.bytes()) } else { left }
     }
 
+    /// The start and end of what the output takes from the next `len` bytes, and where in the output that goes.
+    fn window(&self, len: usize) -> ([usize; 2], usize) {
+        let ends = [self.start, self.start + self.output.bytes()];
+        (ends.map(|end| end.saturating_sub(self.done).min(len)), self.done.saturating_sub(self.start))
+    }
+
     fn vote(&self, verdict: Verdict, len: usize) -> Vote {
+        let (window, written) = self.window(len);
         let buffers = match &self.access {
-            Access::Mapped(buffers) => buffers.map(|buffer| buffer.skip(self.done)),
-            Access::Staged(lease) => [lease.export(); 2],
+            Access::Mapped([input, output]) => [input.skip(self.done), output.skip(written)],
+            Access::Staged(lease) => [lease.export(), lease.export().skip(window[0])],
         };
         let (card, context) =
             (CardId::of(self.output.gpu()), self.members[self.rank as usize].context.into());
-        Vote { buffers, card, len, total: self.output.bytes(), verdict, rank: self.rank, context }
+        Vote { buffers, card, len, total: self.input.bytes(), window, verdict, rank: self.rank, context }
     }
 }
 
 impl Core {
-    /// This rank's part in an allreduce into GPU memory, if it can and should be done on the GPU.
+    /// This rank's part in a reduction into GPU memory, if it can and should be done on the GPU.
     #[cold]
-    pub(crate) fn gpu_allreduce(
-        &self,
-        comm: &Comm,
-        send: Option<Buffer>,
-        receive: Buffer,
-        op: &Reduction,
-    ) -> Option<Allreduce> {
+    pub(crate) fn gpu_allreduce(&self, comm: &Comm, call: &Collective) -> Option<Allreduce> {
+        let (send, receive, op, start) = match *call {
+            Collective::Allreduce { send, receive, op } => (send, receive, op, None),
+            // A rank that gets nothing could finish the host's plan without refusing a vote.
+            Collective::ReduceScatter { send, receive, counts, op } if !counts.contains(&0) => {
+                let before: usize = counts[..comm.rank() as usize].iter().sum();
+                (Some(send), receive, op, Some(before * send.layout.size()))
+            }
+            _ => return None,
+        };
         let &Reduction::Builtin(op) = op else { return None };
         let reducer = Reducer::find(op, receive.layout.element()?)?;
         let output = receive
@@ -106,14 +120,18 @@ impl Core {
             .on_gpu()
             .filter(|_| self.link.is_local() && comm.size() as usize <= MOST_RANKS)?;
         let input = send.map_or(Some(output.clone()), |send| send.region().on_gpu())?;
-        let (gpu, len) = (output.gpu(), output.bytes());
+        let (gpu, len) = (output.gpu(), input.bytes());
         let is_short = !gpu.card().concurrent && len <= SHORTER_THAN_A_TURN;
-        if is_short || input.bytes() != len || !std::sync::Arc::ptr_eq(gpu, input.gpu()) {
+        let fits = start.map_or(output.bytes() == len, |start| start + output.bytes() <= len);
+        if is_short || !fits || !std::sync::Arc::ptr_eq(gpu, input.gpu()) {
             return None;
         }
         let export =
             |region: &Region| region.export().filter(|place| place.offset() % reducer.alignment() == 0);
-        let access = match export(&input).zip(export(&output)) {
+        let start = start.unwrap_or(0);
+        // In place, a later block lands on input that has yet to be read.
+        let is_apart = |(input, output): &(Export, Export)| start == 0 || !input.is_same_place(output);
+        let access = match export(&input).zip(export(&output)).filter(is_apart) {
             Some(buffers) => Access::Mapped(buffers.into()),
             None => Access::Staged(gpu.lease(len)?),
         };
@@ -124,6 +142,7 @@ impl Core {
             reducer,
             input,
             output,
+            start,
             access,
             done: 0,
             votes: Vec::new(),
@@ -223,7 +242,7 @@ impl Core {
         votes.sort_unstable_by_key(|vote| vote.rank);
         // Once a round is done, an input that was also the output is gone, and the host cannot start again.
         let refusal = if part.done == 0 { Verdict::REFUSED } else { Verdict::FAILED };
-        let judge = |vote: &Vote| if vote.total == part.output.bytes() { vote.verdict } else { refusal };
+        let judge = |vote: &Vote| if vote.total == part.input.bytes() { vote.verdict } else { refusal };
         if let Some(verdict) = votes.iter().map(judge).max().filter(|&verdict| verdict != Verdict::DONE) {
             return self.announce(key, verdict, 0);
         }
@@ -231,11 +250,23 @@ impl Core {
         let imports: Option<Vec<_>> =
             votes.iter().flat_map(|vote| &vote.buffers).map(|buffer| gpu.import(buffer)).collect();
         let Some(imports) = imports else { return self.announce(key, refusal, 0) };
-        let addresses: Vec<_> = imports.iter().map(|import| import.address()).collect();
         let len = votes.iter().fold(usize::MAX, |len, vote| len.min(vote.len));
         let far = votes.iter().any(|vote| vote.card != votes[0].card);
-        // SAFETY: each rank lends `len` aligned bytes until it has the result, and the mappings are held meanwhile.
-        let ticket = unsafe { gpu.reduce(part.reducer, addresses.as_chunks().0, len, far) };
+        let window = |vote: &Vote| vote.window.map(|end| end.min(len));
+        let mut windows: Vec<_> = votes.iter().map(window).filter(|[start, end]| start < end).collect();
+        windows.dedup();
+        let launch = |[start, end]: [usize; 2]| {
+            let buffers = votes.iter().zip(imports.as_chunks().0).map(|(vote, [input, output])| {
+                [input.address() + start as u64, if window(vote) == [start, end] { output.address() } else { 0 }]
+            });
+            // SAFETY: each rank lends `len` aligned bytes and its window until it has the result, and the
+            // mappings are held meanwhile.
+            unsafe { gpu.reduce(part.reducer, &buffers.collect::<Vec<_>>(), end - start, far) }
+        };
+        // Kernels end in order, so the last stands for all.
+        let Some(ticket) = windows.into_iter().map(launch).reduce(Result::and) else {
+            return self.announce(key, refusal, 0);
+        };
         self.watch(ticket, imports, Then::Allreduce(key, Kernel::Reducing(len)));
     }
 
@@ -254,8 +285,12 @@ impl Core {
         match (verdict, &part.access) {
             (Verdict::DONE, Access::Mapped(_)) => self.end_round(key, len),
             (Verdict::DONE, Access::Staged(lease)) => {
+                let ([start, end], written) = part.window(len);
+                if start == end {
+                    return self.end_round(key, len);
+                }
                 // SAFETY: a round fits the lease, which is held until the allreduce ends.
-                let ticket = unsafe { part.output.unpack(part.done, lease.address(), len) };
+                let ticket = unsafe { part.output.unpack(written, lease.address() + start as u64, end - start) };
                 self.watch(ticket, Vec::new(), Then::Allreduce(key, Kernel::EmptyingStaging(len)));
             }
             (Verdict::REFUSED, _) => {
@@ -285,7 +320,7 @@ impl Core {
     fn end_round(&mut self, key: Key, len: usize) {
         let part = &mut self.active(key).part;
         part.done += len;
-        if part.done < part.output.bytes() { self.begin_round(key) } else { self.end_allreduce(key) }
+        if part.done < part.input.bytes() { self.begin_round(key) } else { self.end_allreduce(key) }
     }
 
     fn end_allreduce(&mut self, key: Key) {

@@ -90,6 +90,8 @@ pub struct Vote {
     pub len: usize,
     /// The length of the whole allreduce.
     pub total: usize,
+    /// The start and end of what the output takes, counted from the start of this round.
+    pub window: [usize; 2],
     pub verdict: Verdict,
     pub rank: u32,
     /// The context to which to reply.

@@ -238,13 +238,14 @@ fn allreduce_has_the_hosts_bits_for_any_mix_of_memory() {
         (float.clone(), Reduction::Builtin(Op::Sum)),
         (float.contiguous(100).unwrap().resized(0, 404).unwrap(), Reduction::Builtin(Op::Sum)),
         (Layout::of(Element::C64), Reduction::Builtin(Op::Sum)),
+        (Layout::of(Element::BF16), Reduction::Builtin(Op::Max)),
         (Layout::of(Element::I16), Reduction::Builtin(Op::Min)),
         (Layout::of(Element::IntInt), Reduction::Builtin(Op::MaxLoc)),
         (Layout::BYTE, subtract),
     ];
     for (size, node) in (1..=9).map(|size| (size, Node::Mps)).chain(NODES.map(|node| (3, node))) {
         let (job, mut random) = (Job::new(node, size), Rng::with_seed(size.into()));
-        for (round, (item, op)) in cases.iter().cycle().take(18).enumerate() {
+        for (round, (item, op)) in cases.iter().cycle().take(21).enumerate() {
             let len = (1 + random.usize(..150_000) / item.extent() as usize) * item.extent() as usize;
             let mut floats =
                 || (0..len).step_by(4).flat_map(|_| (random.f32() - 0.5).to_ne_bytes()).take(len).collect();
@@ -253,7 +254,7 @@ fn allreduce_has_the_hosts_bits_for_any_mix_of_memory() {
             for input in inputs.iter_mut().filter(|_| item.size() == 400) {
                 input.chunks_mut(404).for_each(|item| item[400..].fill(7));
             }
-            let choices = &KINDS[usize::from(round < 12)..];
+            let choices = &KINDS[usize::from(round < 14)..];
             let mut kind = || choices[random.usize(..choices.len())];
             let kinds: Vec<_> = (0..size)
                 .map(|rank| ((!(round as u32 + rank).is_multiple_of(3)).then(&mut kind), kind()))
@@ -264,6 +265,36 @@ fn allreduce_has_the_hosts_bits_for_any_mix_of_memory() {
                 job.allreduce(&kinds, &inputs, item, op, &mut random) == expected,
                 "round {round} on {node:?}: {kinds:?}"
             );
+        }
+    }
+}
+
+#[test]
+fn a_reduce_scatter_stays_on_the_gpu_if_every_rank_can() {
+    use Kind::*;
+    let (job, op) = (Job::new(Node::Mps, 3), &Reduction::Builtin(Op::BitXor));
+    for (kinds, counts, in_place) in [
+        ([Shareable; 3], [1000, 7, 3001], false),
+        ([Shareable; 3], [1000, 2000, 3001], true),
+        ([Shareable, Pooled, Shareable], [5, 33 << 20, 900], false),
+        ([Shareable, Pooled, Shareable], [33 << 20, 5, 900], true),
+        ([Shareable, Shareable, Host], [1000, 7, 3001], true),
+        ([Shareable, Host, Shareable], [1000, 0, 3001], false),
+    ] {
+        let (total, before) = (counts.iter().sum(), job.machine.counts().host_bytes);
+        let inputs = [1, 2, 3].map(|seed| pattern(seed, total));
+        let place = |rank: usize, len: usize| job.memory(rank, kinds[rank], 0, &inputs[rank][..len.max(1)]);
+        let memories = [0, 1, 2].map(|rank| [place(rank, total), place(rank, counts[rank])]);
+        let output = |rank: usize| &memories[rank][usize::from(!in_place)];
+        let start = |rank: usize| {
+            let (send, receive) = (memories[rank][0].bytes(), output(rank).items(counts[rank], &BYTE));
+            job.start(rank, Collective::ReduceScatter { send, receive, counts: &counts, op })
+        };
+        succeed(&job.ranks, [1, 0, 2].map(start));
+        assert_eq!(job.machine.counts().host_bytes != before, kinds.contains(&Host));
+        let mut result = (0..total).map(|at| inputs[0][at] ^ inputs[1][at] ^ inputs[2][at]);
+        for (rank, count) in counts.into_iter().enumerate() {
+            assert!(result.by_ref().take(count).eq(output(rank).contents().into_iter().take(count)), "{counts:?}");
         }
     }
 }

@@ -119,6 +119,8 @@ fn reduce_name(number: Number) -> &'static CStr {
         Number::U16 => c"reduce_u16",
         Number::U32 => c"reduce_u32",
         Number::U64 => c"reduce_u64",
+        Number::F16 => c"reduce_f16",
+        Number::BF16 => c"reduce_bf16",
         Number::F32 => c"reduce_f32",
         Number::F64 => c"reduce_f64",
     }

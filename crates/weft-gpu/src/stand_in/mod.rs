@@ -203,7 +203,7 @@ impl Space {
         let bytes = (job.count * number.size()) as usize;
         let resolve = |addresses: &[u64], place: usize| {
             assert_eq!(addresses[place] % number.size(), 0, "a kernel used a misaligned address");
-            (job.present & 1 << place != 0).then(|| self.resolve(addresses[place], bytes as u64))
+            (addresses[place] != 0).then(|| self.resolve(addresses[place], bytes as u64))
         };
         let kernel = host_kernel(number, job.operation);
         // SAFETY: `resolve` checks every range, and each copy of an input is `bytes` long.
@@ -234,7 +234,7 @@ fn tree(kernel: Kernel, mut values: [Option<Vec<u8>>; MOST_RANKS]) -> Vec<u8> {
 fn host_kernel(number: Number, operation: Operation) -> Kernel {
     use {Element::*, Op::*};
     let signed = matches!(operation, Operation::SignedMin | Operation::SignedMax);
-    let elements = if signed { [I8, I16, I32, I64, F32, F64] } else { [U8, U16, U32, U64, F32, F64] };
+    let elements = if signed { [I8, I16, I32, I64, F32, F64, F16, BF16] } else { [U8, U16, U32, U64, F32, F64, F16, BF16] };
     let ops = [Sum, Product, Min, Max, Min, Max, LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor];
     Kernel::find(ops[operation as usize], elements[number as usize]).expect("no kernel has this operation")
 }
