@@ -268,6 +268,16 @@ fn hidden_gpus_draw_no_warning() {
 
 #[test]
 #[ignore = "needs an NVIDIA GPU and MPS: cargo xtask test -p weft-tests -- --ignored"]
+fn gpu_streams() {
+    let program = Program::build("gpu/streams", "mpich");
+    for ranks in [1, 2, 3] {
+        program.passes("shm", ranks);
+        succeed(launcher("shm", ranks).arg("--mps").arg(&program.path), &passed(ranks));
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU and MPS: cargo xtask test -p weft-tests -- --ignored"]
 fn gpu_buffers() {
     // One after another, since a test watches the GPU's free memory.
     for (name, abi) in GPU_PROGRAMS.into_iter().zip(ABIS.into_iter().cycle()) {

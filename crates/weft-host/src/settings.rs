@@ -136,9 +136,9 @@ settings! {
     gpu_mapping: Switch = "WEFT_GPU_MAPPING" or Switch::On,
     /// Whether large messages may be copied straight between processes by the kernel.
     cross_memory: Switch = "WEFT_CROSS_MEMORY" or Switch::On,
-    /// The percentage of a GPU's multiprocessors that a rank's NCCL operations may use.
+    /// The percentage of a GPU's multiprocessors that a rank's NCCL and stream operations may use.
     gpu_share: Percent = "WEFT_GPU_SHARE" or Percent(12),
-    /// Whether NCCL ranks may map each other's GPU memory. If not, data goes through the host.
+    /// Whether NCCL and stream operations may map other ranks' GPU memory. If not, data goes through the host.
     peer_access: Switch = "WEFT_PEER_ACCESS" or Switch::On,
 }
 

@@ -54,7 +54,8 @@ fn start(pattern: Pattern, data: Data, op: Option<u32>, comm: Handle, stream: St
     let checked = || {
         let (comm, format) = (comm.get()?, format(kind)?);
         let arithmetic = op.map(|op| arithmetic(&comm, format, op)).transpose()?;
-        let call = Call { pattern, send, receive, bytes: count.saturating_mul(format.size()), arithmetic };
+        let call =
+            Call { pattern, send, receive, bytes: count.saturating_mul(format.size()), arithmetic, tag: 0 };
         comm.streams.check(&call)?;
         Ok((comm, call))
     };

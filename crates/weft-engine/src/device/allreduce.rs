@@ -257,7 +257,10 @@ impl Core {
         windows.dedup();
         let launch = |[start, end]: [usize; 2]| {
             let buffers = votes.iter().zip(imports.as_chunks().0).map(|(vote, [input, output])| {
-                [input.address() + start as u64, if window(vote) == [start, end] { output.address() } else { 0 }]
+                [
+                    input.address() + start as u64,
+                    if window(vote) == [start, end] { output.address() } else { 0 },
+                ]
             });
             // SAFETY: each rank lends `len` aligned bytes and its window until it has the result, and the
             // mappings are held meanwhile.
@@ -290,7 +293,8 @@ impl Core {
                     return self.end_round(key, len);
                 }
                 // SAFETY: a round fits the lease, which is held until the allreduce ends.
-                let ticket = unsafe { part.output.unpack(written, lease.address() + start as u64, end - start) };
+                let ticket =
+                    unsafe { part.output.unpack(written, lease.address() + start as u64, end - start) };
                 self.watch(ticket, Vec::new(), Then::Allreduce(key, Kernel::EmptyingStaging(len)));
             }
             (Verdict::REFUSED, _) => {

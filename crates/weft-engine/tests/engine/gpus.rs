@@ -294,7 +294,10 @@ fn a_reduce_scatter_stays_on_the_gpu_if_every_rank_can() {
         assert_eq!(job.machine.counts().host_bytes != before, kinds.contains(&Host));
         let mut result = (0..total).map(|at| inputs[0][at] ^ inputs[1][at] ^ inputs[2][at]);
         for (rank, count) in counts.into_iter().enumerate() {
-            assert!(result.by_ref().take(count).eq(output(rank).contents().into_iter().take(count)), "{counts:?}");
+            assert!(
+                result.by_ref().take(count).eq(output(rank).contents().into_iter().take(count)),
+                "{counts:?}"
+            );
         }
     }
 }

@@ -73,7 +73,7 @@ fn call<T>(
     arithmetic: Option<Arithmetic>,
 ) -> Call {
     let (send, receive) = (send.as_ptr() as u64, receive.as_mut_ptr() as u64);
-    Call { pattern, send, receive, bytes: (count * size_of::<T>()) as u64, arithmetic }
+    Call { pattern, send, receive, bytes: (count * size_of::<T>()) as u64, arithmetic, tag: 0 }
 }
 
 /// What `rank` should get.
@@ -199,6 +199,7 @@ fn every_kind_of_failure_releases_the_waiting_streams() {
     let float = Some(Arithmetic { format: Format::F32, ..SUM });
     for other in [
         Call { bytes: 4, ..sum },
+        Call { tag: 1, ..sum },
         Call { arithmetic: float, ..sum },
         Call { pattern: Pattern::Gather(0), ..sum },
     ] {

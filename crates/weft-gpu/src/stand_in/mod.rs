@@ -234,7 +234,11 @@ fn tree(kernel: Kernel, mut values: [Option<Vec<u8>>; MOST_RANKS]) -> Vec<u8> {
 fn host_kernel(number: Number, operation: Operation) -> Kernel {
     use {Element::*, Op::*};
     let signed = matches!(operation, Operation::SignedMin | Operation::SignedMax);
-    let elements = if signed { [I8, I16, I32, I64, F32, F64, F16, BF16] } else { [U8, U16, U32, U64, F32, F64, F16, BF16] };
+    let elements = if signed {
+        [I8, I16, I32, I64, F32, F64, F16, BF16]
+    } else {
+        [U8, U16, U32, U64, F32, F64, F16, BF16]
+    };
     let ops = [Sum, Product, Min, Max, Min, Max, LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor];
     Kernel::find(ops[operation as usize], elements[number as usize]).expect("no kernel has this operation")
 }

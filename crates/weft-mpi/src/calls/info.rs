@@ -30,7 +30,7 @@ pub(super) fn with_memory_kinds(info: Info) -> Info {
     )
 }
 
-fn checked(key: &Text) -> Result<&[u8]> {
+pub(super) fn checked(key: &Text) -> Result<&[u8]> {
     match key.within(key.parameter().abi.max_info_key() - 1, Class::InfoKey)? {
         [] => Err(key.parameter().is(Class::InfoKey, "empty")),
         key => Ok(key),

@@ -32,6 +32,7 @@ pub mod send;
 pub mod session;
 pub mod spawn;
 pub mod status;
+pub mod stream;
 pub mod tools;
 pub mod type_constructor;
 pub mod window;

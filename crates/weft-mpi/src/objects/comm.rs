@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
+use weft_engine::stream::StreamGroup;
 use weft_engine::{Engine, Neighbours, PeerId, RequestId};
 
 use super::{Attributes, HandlerSlot, Info, Pool, Topology};
@@ -60,6 +61,8 @@ pub struct Comm {
     pub buffer: Pool,
     /// How many partitioned sends (`true`) and receives have been made for each rank and tag.
     pub channels: Mutex<HashMap<(bool, u32, i32), u32>>,
+    /// What `MPIX_Stream_comm_create` attached: the ranks' group, and this rank's CUDA stream.
+    pub stream: Option<Box<(StreamGroup, usize)>>,
 }
 
 impl Comm {
@@ -77,6 +80,7 @@ impl Comm {
             is_of_session: false,
             buffer,
             channels,
+            stream: None,
         }
     }
 

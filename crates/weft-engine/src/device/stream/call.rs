@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
+use weft_data::{Element, Op};
 use weft_gpu::ordered::{Combine, Format, Scale};
 
 /// Who gives data to whom. A rank in the brackets is the root, or the peer of a message.
@@ -76,6 +77,33 @@ pub struct Arithmetic {
 }
 
 impl Arithmetic {
+    /// A predefined reduction, if streams have it.
+    pub fn find(op: Op, element: Element) -> Option<Self> {
+        let format = match element {
+            Element::I8 => Format::I8,
+            Element::U8 => Format::U8,
+            Element::I32 => Format::I32,
+            Element::U32 => Format::U32,
+            Element::I64 => Format::I64,
+            Element::U64 => Format::U64,
+            Element::F16 => Format::F16,
+            Element::BF16 => Format::BF16,
+            Element::F32 => Format::F32,
+            Element::F64 => Format::F64,
+            Element::C32 if op == Op::Sum => Format::F32,
+            Element::C64 if op == Op::Sum => Format::F64,
+            _ => return None,
+        };
+        let combine = match op {
+            Op::Sum => Combine::Sum,
+            Op::Product => Combine::Product,
+            Op::Min => Combine::Min,
+            Op::Max => Combine::Max,
+            _ => return None,
+        };
+        Some(Self { format, combine, before: Scale::None, after: Scale::None })
+    }
+
     /// The mean over `ranks`. Integers are rounded towards zero.
     pub fn average(format: Format, ranks: usize) -> Self {
         let share = Scale::Over(ranks as u64);
@@ -103,6 +131,8 @@ pub struct Call {
     pub bytes: u64,
     /// The reduction, if it is one.
     pub arithmetic: Option<Arithmetic>,
+    /// It must equal that of the matching calls. It plays no part in finding them.
+    pub tag: i32,
 }
 
 impl Call {
@@ -110,7 +140,7 @@ impl Call {
     pub(super) fn digest(&self) -> u32 {
         let pattern = Some(self.pattern).filter(|pattern| !pattern.is_message());
         let arithmetic = self.arithmetic.map(|it| (it.how(), it.after == Scale::None));
-        let hash = FxBuildHasher.hash_one((pattern, arithmetic, self.bytes));
+        let hash = FxBuildHasher.hash_one((pattern, arithmetic, self.bytes, self.tag));
         (hash ^ hash >> 32) as u32
     }
 }

@@ -71,7 +71,7 @@ impl Shared {
             Cause::Faulted => "it could not queue an operation",
             Cause::Disagreed => {
                 let what =
-                    format!("rank {rank} and another differ in a call's count, type, operation or root");
+                    format!("rank {rank} and another differ in a call's count, type, operation, root or tag");
                 return Err(Error::Mismatch(what.into()));
             }
         };

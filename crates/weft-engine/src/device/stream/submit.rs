@@ -81,7 +81,7 @@ impl<'a> Submission<'a> {
             if !shared.board().agree(shared.rank, planner.channel(call.pattern), call.digest()) {
                 shared.fail(Cause::Disagreed);
                 let what = format!(
-                    "another rank's matching call has a different count, type, operation or root than this one of {} bytes",
+                    "another rank's matching call has a different count, type, operation, root or tag than this one of {} bytes",
                     call.bytes
                 );
                 return Err(Error::Mismatch(what.into()));
