@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::aggregate::Part;
+use parking_lot::Mutex;
+
+use crate::aggregate::{Part, Scratch};
 use crate::disk::Disk;
 use crate::memory::room;
 use crate::team::Team;
@@ -63,6 +65,7 @@ impl Access {
 pub(crate) struct Open {
     pub team: Team,
     pub disk: Disk,
+    pub scratch: Mutex<Scratch>,
 }
 
 /// An access, with the state of the file when it was started.
@@ -104,7 +107,7 @@ impl Job {
         let (team, disk, direction) = (&open.team, &open.disk, self.access.direction);
         let part = Part { team, disk, view: &self.view, direction, range, memory };
         let moved = match &self.hints {
-            Some(hints) => part.together(hints),
+            Some(hints) => part.together(hints, &mut open.scratch.lock()),
             None => part.alone(),
         };
         data.and(moved)

@@ -68,8 +68,9 @@ pub struct Part<'a> {
     pub memory: &'a Memory,
 }
 
+/// A file keeps this between accesses, since fresh pages cost more than filling them does.
 #[derive(Default)]
-struct Scratch {
+pub struct Scratch {
     mirror: Vec<u8>,
     coverage: Coverage,
     /// The strides and data of this rank's piece, and of the other rank's.
@@ -116,7 +117,7 @@ impl Part<'_> {
     }
 
     /// Carries out the access with the other ranks, and returns how many bytes it moved.
-    pub fn together(mut self, hints: &Hints) -> Result<usize> {
+    pub fn together(mut self, hints: &Hints, scratch: &mut Scratch) -> Result<usize> {
         let mut is_regular = self.view.ascends(&self.range);
         if self.direction == Direction::Read {
             match self.disk.facts() {
@@ -133,7 +134,7 @@ impl Part<'_> {
         let (ranks, stripe, buffer) = (self.team.size(), hints.stripe() as u64, hints.buffer() as u64);
         let count = hints.aggregators(ranks);
         let cycle = stripe * count as u64;
-        let (mut scratch, mut faults) = (Scratch::default(), Faults { own: Ok(()), others: vec![0; ranks] });
+        let mut faults = Faults { own: Ok(()), others: vec![0; ranks] };
         let mut next = all.start;
         while next != NOWHERE {
             let base = next - next % cycle;
@@ -151,8 +152,8 @@ impl Part<'_> {
                 let round = self.announce(pieces, own_next)?;
                 next = round.heard.iter().fold(NOWHERE, |next, notice| next.min(notice.next));
                 match self.direction {
-                    Direction::Read => self.read(&round, &mut scratch, &mut faults)?,
-                    Direction::Write => self.write(&round, &mut scratch, &mut faults)?,
+                    Direction::Read => self.read(&round, scratch, &mut faults)?,
+                    Direction::Write => self.write(&round, scratch, &mut faults)?,
                 }
             }
         }

@@ -63,8 +63,8 @@ impl File {
             Ok(joined) => joined,
             Err(error) => return team.disband().and(Err(error)),
         };
-        let (alone, together) = Default::default();
-        Ok(File { open: Arc::new(Open { team, disk }), mode, state: state.into(), alone, together })
+        let (scratch, alone, together) = Default::default();
+        Ok(File { open: Arc::new(Open { team, disk, scratch }), mode, state: state.into(), alone, together })
     }
 
     fn join(team: &Team, path: &Path, mode: Mode, mut hints: Hints) -> Result<(Disk, State)> {
@@ -90,7 +90,7 @@ impl File {
     /// Closes the file, together.
     pub fn close(self) -> Result {
         self.alone.drain(self.team().engine);
-        let Open { team, disk } = Arc::into_inner(self.open).expect("no access is running");
+        let Open { team, disk, .. } = Arc::into_inner(self.open).expect("no access is running");
         let path = disk.path.clone();
         let mut closed = team.agree(disk.close(), |cause| disk::failure("close", &path, cause));
         if self.mode.delete_on_close {

@@ -3,7 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 
 /// Small enough to stay in a core's cache between the exchange and the system call.
-const BUFFER: usize = 1 << 20;
+const BUFFER: usize = 256 << 10;
+/// How far a stripe or a block may raise that.
+const LARGEST_DEFAULT: usize = 16 << 20;
 /// Offsets within a buffer travel as 32 bits.
 const LARGEST_BUFFER: usize = 1 << 30;
 const LARGEST_STRIPE: usize = 1 << 32;
@@ -76,7 +78,11 @@ impl Hints {
 
     /// The most bytes of the file that an aggregator holds at once.
     pub(crate) fn buffer(&self) -> usize {
-        if self.buffer > 0 { self.buffer } else { BUFFER.max(self.block).max(self.stripe).min(16 * BUFFER) }
+        if self.buffer > 0 {
+            self.buffer
+        } else {
+            BUFFER.max(self.block).max(self.stripe).min(LARGEST_DEFAULT)
+        }
     }
 
     /// The file is dealt out to the aggregators in pieces of this size.
