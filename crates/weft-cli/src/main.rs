@@ -21,7 +21,7 @@ const VERSION: &str = concat!("Weft ", env!("CARGO_PKG_VERSION"));
 const HELP: &str = "\
 usage: weft COMMAND [ARGUMENTS]
 
-  run   start a job; also named mpiexec, mpirun and oshrun
+  run   start a job; also named mpiexec, mpirun, oshrun and nvshmrun
   cc    compile and link a C program; also named mpicc
   c++   compile and link a C++ program; also named mpicxx and mpic++
   fort  compile and link a Fortran program; also named mpifort, mpif90 and mpif77

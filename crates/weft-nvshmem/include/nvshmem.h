@@ -20,14 +20,14 @@
 /* Every translation unit may be a CUDA module of its own, with its own copy of the state to fill. */
 namespace {
 struct weft_nvshmem_unit {
-    static void fill(const void *state) {
-        /* It fails for a module with no code for this GPU, whose kernels cannot run either. */
-        if (cudaMemcpyToSymbol(weft_nvshmem_state, state, sizeof(weft_nvshmem::State))) cudaGetLastError();
-    }
-    weft_nvshmem_unit() { weft_nvshmem_add_unit(fill, weft_nvshmem::REVISION); }
-    ~weft_nvshmem_unit() { weft_nvshmem_remove_unit(fill); }
+  static void fill(const void *state) {
+    /* It fails for a module with no code for this GPU, whose kernels cannot run either. */
+    if (cudaMemcpyToSymbol(weft_nvshmem_state, state, sizeof(weft_nvshmem::State))) cudaGetLastError();
+  }
+  weft_nvshmem_unit() { weft_nvshmem_add_unit(fill, weft_nvshmem::REVISION); }
+  ~weft_nvshmem_unit() { weft_nvshmem_remove_unit(fill); }
 } weft_nvshmem_this_unit;
-}
+} // namespace
 #endif
 
 #endif

@@ -73,6 +73,8 @@ impl<'a> Bench<'a> {
         for folder in [&lib, &self.cuda.join("lib"), &self.stubs()] {
             nvcc.arg("-L").arg(folder);
         }
+        // An old-style run path, since cargo puts its own `libweft.so` on LD_LIBRARY_PATH.
+        nvcc.args(["-Xlinker", "--disable-new-dtags"]);
         nvcc.args(["-lnvshmem_device", "-lnvshmem_host", "-lcuda", "-Xlinker", "-rpath", "-Xlinker"])
             .arg(lib);
         nvcc

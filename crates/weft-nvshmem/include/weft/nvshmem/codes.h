@@ -7,8 +7,16 @@ enum { WEFT_NV_SIZE = 0xff, WEFT_NV_SIGNED = 0x100, WEFT_NV_FLOAT = 0x200, WEFT_
 
 /* Reductions, then the atomics that are not reductions too. */
 enum {
-    WEFT_NV_SUM, WEFT_NV_AND, WEFT_NV_OR, WEFT_NV_XOR, WEFT_NV_PROD, WEFT_NV_MIN, WEFT_NV_MAX,
-    WEFT_NV_FETCH, WEFT_NV_SWAP, WEFT_NV_COMPARE_SWAP
+  WEFT_NV_SUM,
+  WEFT_NV_AND,
+  WEFT_NV_OR,
+  WEFT_NV_XOR,
+  WEFT_NV_PROD,
+  WEFT_NV_MIN,
+  WEFT_NV_MAX,
+  WEFT_NV_FETCH,
+  WEFT_NV_SWAP,
+  WEFT_NV_COMPARE_SWAP
 };
 
 /* Collectives that only move data. */
