@@ -59,6 +59,12 @@ pub fn configured(weft: &Library) -> Result<PathBuf> {
     let members = ["--strip-components=3", "--wildcards", "--no-wildcards-match-slash", "*/test/mpi"];
     capture(Command::new("tar").arg("-xf").arg(archive).args(members).current_dir(&root))?;
 
+    // The script builds the support for mpi_f08 only inside MPICH's own tree.
+    let script = fs::read_to_string(root.join("configure"))?;
+    let wanted = r#""$enable_f08" = "yes""#;
+    let script = script.replace(&format!(r#"{wanted} -a "$FROM_MPICH" = "yes""#), wanted);
+    fs::write(root.join("configure"), script)?;
+
     let mut configure = Command::new("sh");
     // Libtool runs for every program, and is several times quicker under a plain shell.
     configure.arg("configure").env("CONFIG_SHELL", "/bin/sh").env("PATH", weft.search_path());
