@@ -113,10 +113,8 @@ macro_rules! everywhere {
 
 everywhere!("standard": attributes cartesian collectives communicators datatypes environment errors);
 everywhere!("standard": probe reductions requests send threads traffic);
-everywhere!("standard": files);
-everywhere!("standard": accesses windows);
-everywhere!("promises": bad_input cancel_send one_sided tools);
-everywhere!("standard": buffers intercomm neighbours partitioned ports);
+everywhere!("promises": bad_input buffers cancel_send one_sided partitioned tools);
+everywhere!("standard": accesses files intercomm neighbours ports windows);
 
 #[test]
 fn spawn() {

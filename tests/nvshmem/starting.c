@@ -1,8 +1,9 @@
-/* Starts NVSHMEM in each way beside MPI, from plain C. Built with MODULE, a path, it also runs that on the
- * GPU. */
+/* Starts NVSHMEM in each way beside MPI and OpenSHMEM, from plain C. Built with MODULE, a path, it also runs
+ * that on the GPU. */
 
 #include <mpi.h>
 #include <nvshmem.h>
+#include <shmem.h>
 
 #define CHECK(condition)                                                                                     \
   ((condition) ? 0 : (printf("line %d: %s\n", __LINE__, #condition), MPI_Abort(MPI_COMM_WORLD, 1)))
@@ -45,6 +46,15 @@ int main(int count, char **arguments) {
   nvshmem_init();
   CHECK(nvshmemx_team_get_uniqueid(&unbuilt) == NVSHMEMX_ERROR_NOT_SUPPORTED);
   use(rank, size);
+
+  shmem_init();
+  static int neighbour = -1;
+  CHECK(nvshmemx_init_attr(NVSHMEMX_INIT_WITH_SHMEM, &attributes) == 0);
+  shmem_int_p(&neighbour, rank, (rank + 1) % size);
+  shmem_barrier_all();
+  CHECK(neighbour == (rank + size - 1) % size);
+  use(rank, size);
+  shmem_finalize();
 
   MPI_Comm_split(MPI_COMM_WORLD, rank % 2, -rank, &part);
   MPI_Comm_rank(part, &part_rank);

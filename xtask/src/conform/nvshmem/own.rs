@@ -109,7 +109,8 @@ fn start(bench: &Bench, abi: &str, module: &Path) -> Result<()> {
     let (mut cc, lib) = (Command::new(bench.weft.prefix.join("bin/mpicc")), bench.weft.prefix.join("lib"));
     cc.env("WEFT_ABI", abi).args(["-Wall", "-Wextra", "-Werror", "-isystem"]).arg(bench.cuda.join("include"));
     cc.arg(source("starting.c")).arg("-o").arg(bench.folder.join("starting"));
-    cc.arg("-idirafter").arg(bench.weft.prefix.join("include")).arg("-L").arg(&lib).arg("-lnvshmem_host");
+    cc.arg("-idirafter").arg(bench.weft.prefix.join("include")).arg("-L").arg(&lib);
+    cc.args(["-lnvshmem_host", "-loshmem"]);
     cc.arg(format!("-Wl,--disable-new-dtags,-rpath,{}", lib.display()));
     if bench.gpus > 0 {
         cc.arg(format!("-DMODULE={module:?}")).arg("-L").arg(bench.stubs()).arg("-lcuda");
