@@ -1,7 +1,7 @@
 //! A rank's connection to `weft run`.
 
 use std::io::{self, Read};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::{Mutex, PoisonError};
@@ -11,6 +11,7 @@ use rustix::fs::FileType;
 use rustix::io::retry_on_intr;
 use rustix::net::SendFlags;
 use rustix::process::Pid;
+use weft_host::process::{is_own_user, socket_peer};
 
 use crate::wire::{self, Reply, Request, Seat, Ticket};
 use crate::{BootError, Launcher};
@@ -77,7 +78,7 @@ impl Launcher for Client {
     }
 
     fn process(&self) -> Option<Pid> {
-        Pid::from_raw(peer(&self.stream).ok()?.pid)
+        Pid::from_raw(socket_peer(&self.stream).ok()?.pid)
     }
 
     fn abort(&self, code: i32, why: &str) -> bool {
@@ -97,27 +98,10 @@ pub(crate) fn send_all(socket: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
 /// Connects, and checks the listener's owner before the key is shown: anyone may bind a free abstract name.
 pub(crate) fn connect(socket: &str) -> io::Result<UnixStream> {
     let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket)?)?;
-    if !is_own_user(&peer(&stream)?) {
+    if !is_own_user(&socket_peer(&stream)?) {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it runs as another user"));
     }
     Ok(stream)
-}
-
-/// The process at the other end. Its id is 0 if it lies outside this process's PID namespace.
-pub fn peer(stream: &UnixStream) -> io::Result<libc::ucred> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let mut length = size_of_val(&peer) as libc::socklen_t;
-    let (socket, out) = (stream.as_raw_fd(), (&raw mut peer).cast());
-    // SAFETY: `out` points to `length` writable bytes, and any bytes make a valid `ucred`.
-    match unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &mut length) } {
-        0 => Ok(peer),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
-/// Whether `peer` runs as the same user as this process.
-pub fn is_own_user(peer: &libc::ucred) -> bool {
-    peer.uid == rustix::process::geteuid().as_raw()
 }
 
 fn unexpected(reply: Option<Reply>) -> BootError {

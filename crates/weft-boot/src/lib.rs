@@ -12,10 +12,10 @@ pub mod wire;
 use std::io::{self, Write};
 
 use client::Client;
-pub use client::{is_own_user, peer};
 use foreign::Foreign;
 pub use rendezvous::UniqueId;
 use rustix::process::Pid;
+use weft_host::process::random;
 use wire::{Seat, Ticket};
 
 /// Why a rank could not join its job or talk to its launcher.
@@ -140,12 +140,4 @@ impl Job {
             let _ = io::stderr().write_all(line.as_bytes());
         }
     }
-}
-
-/// Bytes from the kernel's generator.
-pub fn random<const N: usize>() -> io::Result<[u8; N]> {
-    const { assert!(N <= 256, "only requests of up to 256 bytes are never cut short") };
-    let mut bytes = [0; N];
-    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))?;
-    Ok(bytes)
 }

@@ -8,9 +8,9 @@ use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, Shutdown};
+use weft_host::process::{is_own_user, random, socket_peer};
 
 use crate::client::{connect, send_all};
-use crate::{is_own_user, peer, random};
 
 const PREFIX: &str = "weft-port-";
 /// Enough for the cards of a million ranks.
@@ -54,7 +54,7 @@ impl Port {
     /// Blocks for a connection, and drops it if it is another user's.
     pub(crate) fn admit(&self) -> io::Result<Option<UnixStream>> {
         let (stream, _) = self.listener.accept()?;
-        Ok(is_own_user(&peer(&stream)?).then_some(stream))
+        Ok(is_own_user(&socket_peer(&stream)?).then_some(stream))
     }
 
     /// Turns new callers away, and makes a thread that waits for one fail.

@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
+use weft_host::process::{is_own_user, random, socket_peer};
 
 use crate::wire::{CARD_LIMIT, Seat};
-use crate::{BootError, Job, Launcher, client, is_own_user, peer, random};
+use crate::{BootError, Job, Launcher, client};
 
 /// How long processes wait for each other to come.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -64,7 +65,7 @@ fn host(id: &UniqueId, size: u32) -> io::Result<Vec<UnixStream>> {
             return Err(io::Error::other(format!("only {} of {size} came", guests.len() + 1)));
         }
         let (guest, _) = listener.accept()?;
-        if !is_own_user(&peer(&guest)?) {
+        if !is_own_user(&socket_peer(&guest)?) {
             continue;
         }
         let greeting = receive(&guest)?;

@@ -1,4 +1,4 @@
-//! This process among others: reading a peer's memory, descriptor limits, threads of our own.
+//! This process among others: who a peer is, its memory, descriptor limits, threads, random names.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -67,6 +67,7 @@ pub fn spawn_unsignalled(name: &str, run: impl FnOnce() + Send + 'static) -> io:
 }
 
 /// The process and user at the other end of a Unix socket, as the kernel knows them.
+/// The process's id is 0 if it lies outside this process's PID namespace.
 pub fn socket_peer(socket: impl AsFd) -> io::Result<libc::ucred> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut len = size_of_val(&peer) as libc::socklen_t;
@@ -78,4 +79,17 @@ pub fn socket_peer(socket: impl AsFd) -> io::Result<libc::ucred> {
         0 => Ok(peer),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// Whether `peer` runs as the same user as this process.
+pub fn is_own_user(peer: &libc::ucred) -> bool {
+    peer.uid == rustix::process::geteuid().as_raw()
+}
+
+/// Bytes from the kernel's generator.
+pub fn random<const N: usize>() -> io::Result<[u8; N]> {
+    const { assert!(N <= 256, "only requests of up to 256 bytes are never cut short") };
+    let mut bytes = [0; N];
+    rustix::io::retry_on_intr(|| rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty()))?;
+    Ok(bytes)
 }

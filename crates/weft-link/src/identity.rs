@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::io;
 
-use rustix::rand::{GetRandomFlags, getrandom};
-
 use crate::{Link, PeerId};
 
 /// Known to a job's ranks, and to those of the jobs that they connect with.
@@ -28,8 +26,7 @@ pub(crate) struct Roster {
 
 impl Roster {
     pub fn new(secret: Secret) -> io::Result<Self> {
-        let mut own = [0; NAME];
-        getrandom(&mut own, GetRandomFlags::empty())?;
+        let own = weft_host::process::random()?;
         Ok(Self { secret, own, names: Vec::new(), peers: HashMap::new(), foreign: HashMap::new() })
     }
 

@@ -73,7 +73,7 @@ pub fn run(plan: &Plan, signals: &Signals, stdin: Stdio) -> Result<u8> {
         family: Family::adopt_orphans()?,
         server: Server::listen(signals).context("cannot open the launcher's socket")?,
         roster: Roster::new(plan.apps.len()),
-        secret: weft_boot::random()?,
+        secret: weft_host::process::random()?,
         processes: Vec::new(),
         running: HashMap::new(),
         seated: HashMap::new(),

@@ -51,13 +51,13 @@ struct Connection {
 
 impl Server {
     pub fn listen(signals: impl AsFd) -> io::Result<Server> {
-        let name = format!("weft-{:016x}", u64::from_ne_bytes(weft_boot::random()?));
+        let name = format!("weft-{:016x}", u64::from_ne_bytes(weft_host::process::random()?));
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, signals, EventData::new_u64(SIGNALS), EventFlags::IN)?;
         epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
-        let key = u128::from_ne_bytes(weft_boot::random()?);
+        let key = u128::from_ne_bytes(weft_host::process::random()?);
         Ok(Server { epoll, listener, name, key, connections: HashMap::new(), last: LISTENER })
     }
 
@@ -126,8 +126,8 @@ impl Server {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(error),
             };
-            let peer = weft_boot::peer(&stream)?;
-            let Some(pid) = Pid::from_raw(peer.pid).filter(|_| weft_boot::is_own_user(&peer)) else {
+            let peer = weft_host::process::socket_peer(&stream)?;
+            let Some(pid) = Pid::from_raw(peer.pid).filter(|_| weft_host::process::is_own_user(&peer)) else {
                 continue;
             };
             stream.set_nonblocking(true)?;

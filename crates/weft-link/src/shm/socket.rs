@@ -59,7 +59,7 @@ impl Socket {
     /// in a namespace that we cannot see into.
     pub fn process(&self) -> io::Result<i32> {
         let peer = weft_host::process::socket_peer(self)?;
-        if peer.uid != rustix::process::geteuid().as_raw() {
+        if !weft_host::process::is_own_user(&peer) {
             return Err(io::Error::new(io::ErrorKind::PermissionDenied, "its socket is another user's"));
         }
         Ok(peer.pid)
