@@ -74,6 +74,7 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
     stage_nccl(tree, &cc)?;
     stage_nvshmem(tree, &cc)?;
     pkgconfig::stage(tree)?;
+    run(Command::new(tree.join("bin/weft")).arg("manual").arg(tree.join("share")))?;
     merge(tree, prefix)
 }
 

@@ -1,6 +1,7 @@
 //! The `weft` command. It is also `mpiexec`, `mpirun`, `mpicc`, `mpicxx`, `mpifort` and their OpenSHMEM
 //! twins, by the name that it is called.
 
+mod manual;
 mod modules;
 mod run;
 mod tree;
@@ -12,53 +13,74 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use clap::error::ErrorKind;
+use clap::{FromArgMatches, Subcommand};
 
 use wrapper::{Front, Language};
 
 const VERSION: &str = concat!("Weft ", env!("CARGO_PKG_VERSION"));
 
-const HELP: &str = "\
-usage: weft COMMAND [ARGUMENTS]
-
-  run   start a job; also named mpiexec, mpirun, oshrun and nvshmrun
-  cc    compile and link a C program; also named mpicc
-  c++   compile and link a C++ program; also named mpicxx and mpic++
-  fort  compile and link a Fortran program; also named mpifort, mpif90 and mpif77
-
-oshcc and oshc++ are the compilers with OpenSHMEM added.
-`weft run --help` lists the launcher's options.";
-
 /// The exit status for a mistake on the command line, or a job that could not be set up.
 const MISUSE: u8 = 2;
+
+/// Declares subcommands, each by its `clap::Args`, which hold its help, and a function that runs it.
+macro_rules! tools {
+    ($($name:ident($args:ty) => $main:path,)*) => {
+        #[derive(Subcommand)]
+        enum Tool { $($name($args),)* }
+
+        impl Tool {
+            fn run(self) -> Result<u8> {
+                match self { $(Self::$name(args) => $main(args),)* }
+            }
+        }
+    };
+}
+
+tools! {
+    Completions(manual::Completions) => manual::completions,
+    Manual(manual::Pages) => manual::pages,
+}
 
 fn main() -> ExitCode {
     let args: Vec<OsString> = std::env::args_os().collect();
     ExitCode::from(status_of(dispatch(&args)))
 }
 
+/// The launcher and the wrappers speak other programs' dialects, so clap never sees their arguments.
 fn dispatch(args: &[OsString]) -> Result<u8> {
-    let Some((name, args)) = args.split_first() else { bail!("{HELP}") };
     // The stem, so that links such as `mpirun.openmpi` work.
-    match Path::new(name).file_stem().and_then(|name| name.to_str()) {
-        Some("mpiexec" | "mpirun" | "oshrun" | "nvshmrun") => return run::main(args),
-        Some("mpicc") => return wrapper::main(Language::C, Front::Mpi, args),
-        Some("mpicxx" | "mpic++" | "mpiCC") => return wrapper::main(Language::Cxx, Front::Mpi, args),
-        Some("mpifort" | "mpif90" | "mpif77") => return wrapper::main(Language::Fortran, Front::Mpi, args),
-        Some("oshcc") => return wrapper::main(Language::C, Front::Shmem, args),
-        Some("oshcxx" | "oshc++" | "oshCC") => return wrapper::main(Language::Cxx, Front::Shmem, args),
-        _ => {}
+    let name = args.first().and_then(|name| Path::new(name).file_stem()?.to_str());
+    let after = |words| args.get(words..).unwrap_or_default();
+    match (name, args.get(1).and_then(|command| command.to_str())) {
+        (Some("mpiexec" | "mpirun" | "oshrun" | "nvshmrun"), _) => run::main(after(1)),
+        (Some("mpicc"), _) => wrapper::main(Language::C, Front::Mpi, after(1)),
+        (Some("mpicxx" | "mpic++" | "mpiCC"), _) => wrapper::main(Language::Cxx, Front::Mpi, after(1)),
+        (Some("mpifort" | "mpif90" | "mpif77"), _) => wrapper::main(Language::Fortran, Front::Mpi, after(1)),
+        (Some("oshcc"), _) => wrapper::main(Language::C, Front::Shmem, after(1)),
+        (Some("oshcxx" | "oshc++" | "oshCC"), _) => wrapper::main(Language::Cxx, Front::Shmem, after(1)),
+        (_, Some("run")) => run::main(after(2)),
+        (_, Some("cc")) => wrapper::main(Language::C, Front::Mpi, after(2)),
+        (_, Some("c++")) => wrapper::main(Language::Cxx, Front::Mpi, after(2)),
+        (_, Some("fort")) => wrapper::main(Language::Fortran, Front::Mpi, after(2)),
+        _ => match command().try_get_matches_from(args).and_then(|found| Tool::from_arg_matches(&found)) {
+            Ok(tool) => tool.run(),
+            Err(error) if error.kind() == ErrorKind::DisplayVersion => show(VERSION),
+            Err(error) => error.exit(),
+        },
     }
-    let Some((command, args)) = args.split_first() else { bail!("no command given\n\n{HELP}") };
-    match command.to_str() {
-        Some("run") => run::main(args),
-        Some("cc") => wrapper::main(Language::C, Front::Mpi, args),
-        Some("c++") => wrapper::main(Language::Cxx, Front::Mpi, args),
-        Some("fort") => wrapper::main(Language::Fortran, Front::Mpi, args),
-        Some("--help" | "-h" | "help") => show(HELP),
-        Some("--version" | "-V") => show(VERSION),
-        _ => bail!("there is no command {command:?}\n\n{HELP}"),
-    }
+}
+
+/// The whole command line, for help, completions and manual pages.
+fn command() -> clap::Command {
+    Tool::augment_subcommands(clap::Command::new("weft").subcommands(manual::dialects()))
+        .version(env!("CARGO_PKG_VERSION"))
+        .about("Run, compile, examine and time programs that use MPI, OpenSHMEM, NVSHMEM or NCCL")
+        .long_about(None)
+        .after_help("`weft COMMAND --help` lists a command's options.")
+        .subcommand_required(true)
+        .arg_required_else_help(true)
 }
 
 /// Reports an error, and gives the exit status either way.
@@ -81,4 +103,12 @@ fn show(text: impl Display) -> Result<u8> {
 fn say(message: impl Display) {
     // With standard error gone there is nobody left to tell.
     let _ = io::stderr().write_all(format!("weft: {message}\n").as_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_declarations_are_consistent() {
+        super::command().debug_assert();
+    }
 }

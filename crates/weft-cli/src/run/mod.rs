@@ -27,6 +27,7 @@ use anyhow::Result;
 use crate::{VERSION, say, show};
 use input::Input;
 use mps::Mps;
+pub use options::HELP;
 use options::Request;
 use plan::{Plan, Unstartable};
 use processes::Family;
@@ -36,7 +37,7 @@ use supervisor::Child;
 pub fn main(args: &[OsString]) -> Result<u8> {
     let options = match options::parse(args, |name| std::env::var(name).ok())? {
         Request::Run(options) => *options,
-        Request::Help => return show(options::HELP),
+        Request::Help => return show(HELP),
         Request::Version => return show(VERSION),
     };
     let signals = Signals::take_over()?;

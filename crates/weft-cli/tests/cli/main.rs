@@ -3,6 +3,7 @@
 mod audit;
 mod ending;
 mod joining;
+mod manual;
 mod mps;
 mod starting;
 mod streams;
