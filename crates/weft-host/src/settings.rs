@@ -136,6 +136,8 @@ settings! {
     gpu_mapping: Switch = "WEFT_GPU_MAPPING" or Switch::On,
     /// Whether large messages may be copied straight between processes by the kernel.
     cross_memory: Switch = "WEFT_CROSS_MEMORY" or Switch::On,
+    /// A folder with a copy of another machine's `sys` and `proc`, which Weft then describes and plans for.
+    machine_root: String = "WEFT_MACHINE_ROOT" or String::new(),
     /// The percentage of a GPU's multiprocessors that a rank's NCCL and stream operations may use.
     gpu_share: Percent = "WEFT_GPU_SHARE" or Percent(12),
     /// Whether NCCL and stream operations may map other ranks' GPU memory. If not, data goes through the host.

@@ -6,7 +6,7 @@ use libc::c_int;
 use rustix::process::{Pid, WaitStatus};
 
 use super::roster::Stuck;
-use super::{signals, topology};
+use super::signals;
 
 /// What `timeout` gives.
 const TIMED_OUT: u8 = 124;
@@ -79,7 +79,7 @@ impl Failure {
 
     /// The message and the exit status. It is asked last, when the most is known about how each rank ended.
     pub fn report(&self, processes: &[Process]) -> (Option<String>, u8) {
-        let name = |rank: usize| format!("rank {rank} on {}", topology::host_name());
+        let name = |rank: usize| format!("rank {rank} on {}", weft_machine::host_name());
         let status = |rank: usize| processes[rank].end.map_or(1, End::status).max(1);
         let (message, status) = match *self {
             Failure::Ended { rank } => (

@@ -18,7 +18,6 @@ mod server;
 mod signals;
 mod spawn;
 mod supervisor;
-mod topology;
 
 use std::ffi::OsString;
 

@@ -1,12 +1,12 @@
 //! How many ranks each program gets, and which processors each rank gets.
 
 use anyhow::{Result, ensure};
+use weft_machine::{Processors, Unit};
 
-use super::options::{Binding, Mapping, Options, RANK_LIMIT, Unit};
-use super::topology::Topology;
+use super::options::{Binding, Mapping, Options, RANK_LIMIT};
 
 /// Each rank's program, as an index into the options' apps.
-pub fn apps_of_ranks(options: &Options, topology: &Topology) -> Result<Vec<u32>> {
+pub fn apps_of_ranks(options: &Options, topology: &Processors) -> Result<Vec<u32>> {
     let Mapping { per, width, .. } = options.mapping;
     let mut apps = Vec::new();
     for (index, app) in (0..).zip(&options.apps) {
@@ -28,7 +28,7 @@ pub fn apps_of_ranks(options: &Options, topology: &Topology) -> Result<Vec<u32>>
 }
 
 /// Each rank's processors, in ascending order.
-pub fn bind(mapping: &Mapping, topology: &Topology, ranks: usize) -> Vec<Vec<usize>> {
+pub fn bind(mapping: &Mapping, topology: &Processors, ranks: usize) -> Vec<Vec<usize>> {
     let width = mapping.width.map(|width| width as usize);
     let mut sets = match (mapping.binding, width) {
         (Binding::Share, None) if ranks == 1 || ranks > topology.capacity => {
@@ -52,7 +52,7 @@ pub fn bind(mapping: &Mapping, topology: &Topology, ranks: usize) -> Vec<Vec<usi
 }
 
 /// Whether some ranks must take turns on a processor.
-pub fn crowded(sets: &[Vec<usize>], topology: &Topology) -> bool {
+pub fn crowded(sets: &[Vec<usize>], topology: &Processors) -> bool {
     let sharers =
         |set: &Vec<usize>| sets.iter().filter(|other| other.iter().any(|cpu| set.contains(cpu))).count();
     sets.len() > topology.capacity
@@ -75,20 +75,23 @@ fn deal(groups: &[Vec<usize>], ranks: usize, width: usize) -> Vec<Vec<usize>> {
 mod tests {
     use std::fs;
 
-    use super::super::topology::{format_list, parse_list};
+    use weft_machine::{Machine, format_list, parse_list};
+
     use super::*;
 
     /// Binds on two packages of two cores with two threads, whose numbers alternate between the packages.
     fn place(allowed: &str, quota: usize, bind_to: &str, ranks: usize) -> (String, bool) {
         let sysfs = tempfile::tempdir().unwrap();
         for cpu in 0..8 {
-            let folder = sysfs.path().join(format!("cpu{cpu}/topology"));
+            let folder = sysfs.path().join(format!("sys/devices/system/cpu/cpu{cpu}/topology"));
             fs::create_dir_all(&folder).unwrap();
             fs::write(folder.join("thread_siblings_list"), format!("{},{}\n", cpu % 4, cpu % 4 + 4)).unwrap();
             fs::write(folder.join("core_siblings_list"), ["0,2,4,6\n", "1,3,5,7\n"][cpu % 2]).unwrap();
         }
-        let cpus = parse_list(allowed).unwrap();
-        let topology = Topology { capacity: quota.min(cpus.len()), cpus, sysfs: sysfs.path().into() };
+        fs::write(sysfs.path().join("sys/devices/system/cpu/online"), "0-7").unwrap();
+        let mut topology =
+            Machine::at(sysfs.path()).processors().only(&parse_list(allowed).unwrap()).unwrap();
+        topology.capacity = topology.capacity.min(quota);
         let mut mapping = Mapping::default();
         if !bind_to.is_empty() {
             mapping.bind_to(bind_to).unwrap();

@@ -6,14 +6,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fmt};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{Access, access};
 use weft_host::settings::Settings;
+use weft_machine::{Machine, format_list, host_name};
 
 use super::mps::Mps;
 use super::options::{App, Options};
 use super::placement;
-use super::topology::{self, Topology};
 use crate::{say, tree};
 
 const AUDITOR: &str = "lib/weft/libweft_audit.so";
@@ -53,7 +53,13 @@ impl std::error::Error for Unstartable {}
 
 impl Plan {
     pub fn new(options: Options, mps: Option<&Mps>) -> Result<Plan> {
-        let topology = Topology::read(options.mapping.cpus.as_deref())?;
+        let mut topology = Machine::this().processors();
+        if let Some(asked) = &options.mapping.cpus {
+            let allowed = format_list(&topology.cpus);
+            topology = topology
+                .only(asked)
+                .with_context(|| format!("--cpu-set: only processors {allowed} are allowed here"))?;
+        }
         let apps = placement::apps_of_ranks(&options, &topology)?;
         if let Some(rank) = options.stdin {
             ensure!((rank as usize) < apps.len(), "--stdin: there is no rank {rank} among {}", apps.len());
@@ -77,7 +83,7 @@ impl Plan {
         if options.report_bindings {
             for (rank, cpus) in cpus.iter().enumerate() {
                 let how = if *cpus == topology.cpus { "is not bound, and may use" } else { "is bound to" };
-                let (host, list) = (topology::host_name(), topology::format_list(cpus));
+                let (host, list) = (host_name(), format_list(cpus));
                 say(format_args!("rank {rank} on {host} {how} processors {list}"));
             }
         }

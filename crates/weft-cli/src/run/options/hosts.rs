@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::count;
-use crate::run::topology;
 
 /// The names that this node answers to. No name is looked up, so a slow resolver cannot stall a job.
 pub struct Node {
@@ -17,7 +16,7 @@ impl Node {
     pub fn this() -> Node {
         let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
         Node {
-            name: topology::host_name(),
+            name: weft_machine::host_name(),
             addresses: interfaces.iter().map(|interface| interface.ip()).collect(),
         }
     }

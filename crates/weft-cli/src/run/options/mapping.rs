@@ -1,19 +1,9 @@
 //! What `--map-by` and `--bind-to` mean on one node.
 
 use anyhow::{Context, Result, bail};
+use weft_machine::Unit;
 
 use super::count;
-
-/// A part of the machine.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Unit {
-    Thread,
-    Core,
-    Cache,
-    Numa,
-    Package,
-    Node,
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Binding {

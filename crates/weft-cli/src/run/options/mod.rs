@@ -15,10 +15,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use weft_host::settings::{AbiChoice, LinkChoice};
+use weft_machine::{Unit, parse_list};
 
-pub use mapping::{Binding, Mapping, Unit};
-
-use super::topology;
+pub use mapping::{Binding, Mapping};
 
 pub const HELP: &str = include_str!("help.txt").trim_ascii_end();
 
@@ -197,7 +196,7 @@ impl Parser {
             }
             "cpus-per-proc" | "cpus-per-rank" => self.options.mapping.width = Some(count(&self.text()?)?),
             "cpu-set" | "cpu-list" => {
-                let cpus = topology::parse_list(&self.text()?).context("expected a list such as 0-3,8")?;
+                let cpus = parse_list(&self.text()?).context("expected a list such as 0-3,8")?;
                 self.options.mapping.cpus = Some(cpus);
             }
             "report-bindings" | "display-map" | "print-rank-map" => self.options.report_bindings = true,
