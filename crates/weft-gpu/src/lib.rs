@@ -11,6 +11,7 @@ mod gpu;
 mod imports;
 pub mod kernel;
 pub mod ordered;
+pub mod path;
 mod region;
 mod staging;
 #[cfg(feature = "stand-in")]
