@@ -18,6 +18,11 @@ pub(crate) const CONTEXT_BITS: u32 = 24;
 /// The context on which a group talks before it has a communicator.
 const BOOTSTRAP: u32 = 0;
 
+/// Whether `context` has a communicator's collectives, whose tags count up.
+pub(crate) fn carries_collectives(context: u32) -> bool {
+    context % 4 == 1 && context != BOOTSTRAP + 1
+}
+
 /// Where a message goes.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Route {

@@ -80,6 +80,14 @@ pub enum Error {
     /// Stream-ordered calls that should match do not.
     #[error("{0}")]
     Mismatch(Arc<str>),
+    /// Ranks called different collectives, or one with different arguments.
+    #[error("{what}")]
+    Disagreement {
+        /// Both sides.
+        what: Arc<str>,
+        /// They differ only in size, and a message was too long for this rank.
+        overflows: bool,
+    },
     /// Working space could not be allocated.
     #[error("out of memory")]
     OutOfMemory,

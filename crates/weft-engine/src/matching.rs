@@ -74,6 +74,10 @@ impl Queue {
         self.recent.push_back(entry);
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.index.iter().flat_map(|index| index.by_order.values()).chain(&self.recent)
+    }
+
     /// The oldest entry that matches.
     pub fn find(&mut self, context: u32, tag: i32) -> Option<Entry> {
         let found = self.index.as_ref().and_then(|index| index.find(context, tag));

@@ -298,18 +298,18 @@ impl Core {
         self.stir();
         let request = &mut self.requests[id];
         request.phase = Phase::Done;
-        request.region.forget();
-        if request.owner != Owner::Front {
-            self.hand_over(id);
-        }
+        if request.owner == Owner::Front { request.region.forget() } else { self.hand_over(id) }
     }
 
     #[inline(never)]
     fn hand_over(&mut self, id: RequestId) {
+        let owner = self.requests[id].owner;
+        let disagreement = if owner == Owner::Nobody { None } else { self.check_step(id) };
+        self.requests[id].region.forget();
         self.requests[id].fold = None;
-        let (owner, error) = (self.requests[id].owner, self.requests.close(id));
+        let error = self.requests.close(id);
         if let Owner::Collective(parent) = owner {
-            self.step_done(parent, error);
+            self.step_done(parent, disagreement.or(error));
         }
     }
 

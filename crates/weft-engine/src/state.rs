@@ -27,6 +27,7 @@ const SERVICE_INTERVAL: Duration = Duration::from_micros(20);
 /// Everything that the engine's lock guards. No method blocks.
 pub struct Core {
     pub(crate) link: AnyLink,
+    pub(crate) me: PeerId,
     pub(crate) peers: Peers,
     /// The peers from this id on belong to other jobs.
     job_size: u32,
@@ -69,6 +70,7 @@ impl Core {
     pub(crate) fn new(link: AnyLink, me: PeerId, job_size: u32, crowded: bool, helper: Helper) -> Self {
         Self {
             link,
+            me,
             peers: Peers::default(),
             requests: Requests::default(),
             any_source: Queue::default(),

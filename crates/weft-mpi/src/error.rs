@@ -77,6 +77,8 @@ impl From<weft_engine::Error> for Error {
     fn from(error: weft_engine::Error) -> Error {
         let class = match error {
             weft_engine::Error::Truncated { .. } => Class::Truncate,
+            weft_engine::Error::Disagreement { overflows: true, .. } => Class::Truncate,
+            weft_engine::Error::Disagreement { .. } => Class::NotSame,
             weft_engine::Error::PeerLost { .. } => Class::ProcAborted,
             weft_engine::Error::InvalidOp => Class::Op,
             weft_engine::Error::OutOfMemory => Class::NoMem,

@@ -3,11 +3,12 @@
 use weft_host::copy;
 use weft_link::FRAME;
 
+use super::agreement::Agreement;
 use super::bind::Call;
 use super::combine::{Combiner, Fold, UserCall};
 use super::plan::{Place, Step};
 use super::run::Spares;
-use super::{Collective, Reduction, Run};
+use super::{Collective, Reduction, Run, Signature};
 use crate::buffer::bytes_at;
 use crate::protocol::{Envelope, Sender};
 use crate::request::{Owner, Phase};
@@ -15,10 +16,11 @@ use crate::{Buffer, Comm, Core, Error, Mode, RequestId, Status};
 
 #[derive(Default)]
 pub struct Executor {
-    /// Runs whose started steps have all completed.
+    /// Runs whose started steps have all completed, or that have failed.
     ready: Vec<RequestId>,
     calls: Vec<(RequestId, UserCall)>,
     spares: Spares,
+    pub(super) agreement: Agreement,
     crowded: bool,
     job_size: u32,
 }
@@ -56,6 +58,8 @@ impl Executor {
         }
         run.find_routes(comm);
         (run.shape, run.tag) = (call.shape(comm), comm.next_collective_tag());
+        run.signature = Signature::of(collective, comm);
+        self.agreement.remember(&run);
         Ok(run)
     }
 }
@@ -63,7 +67,7 @@ impl Executor {
 impl Run {
     #[inline(always)]
     fn envelope(&self) -> Envelope {
-        Envelope { route: self.routes[self.next], source: self.plan.rank, tag: self.tag }
+        Envelope { route: self.routes[self.next], source: self.signature.0, tag: self.tag }
     }
 
     #[inline(always)]
@@ -104,6 +108,7 @@ impl Core {
         };
         run.rebind(&call);
         run.tag = comm.next_collective_tag();
+        self.executor.agreement.remember(&run);
         while run.next < run.plan.steps.len() {
             if !self.step_at_once(&mut run, true, &mut is_patient) {
                 return self.begin(run, cookie);
@@ -146,7 +151,7 @@ impl Core {
     #[inline(never)]
     fn begin(&mut self, run: Box<Run>, cookie: u64) -> Result<RequestId, Error> {
         let id = self.open_collective(cookie)?;
-        self.resume(id, run);
+        self.set_off(id, run);
         Ok(id)
     }
 
@@ -162,21 +167,35 @@ impl Core {
         if let Err(error) = run.reserve_scratch() {
             self.requests[id].note(error);
         }
+        self.set_off(id, run);
+    }
+
+    #[inline(always)]
+    fn set_off(&mut self, id: RequestId, run: Box<Run>) {
+        if let Some(error) = self.executor.agreement.take_dissent(&run) {
+            self.requests[id].note(error);
+        }
         self.resume(id, run);
     }
 
     /// Takes steps until the plan must wait or is over.
     fn resume(&mut self, id: RequestId, mut run: Box<Run>) {
         loop {
-            let request = &mut self.requests[id];
-            // After a truncation the data is merely wrong here, and the other ranks can still finish.
-            let broken = request.error().is_some_and(|error| !matches!(error, Error::Truncated { .. }));
-            let step = run.plan.steps.get(run.next).filter(|_| !broken);
+            // If this rank's own block is cut short, the other ranks can still finish.
+            let broken =
+                self.requests[id].error().is_some_and(|error| !matches!(error, Error::Truncated { .. }));
+            if broken && run.next != Run::ABANDONED {
+                self.abandon(id, &mut run);
+            }
+            let (request, step) = (&mut self.requests[id], run.plan.steps.get(run.next));
             if request.steps_out > 0 && matches!(step, None | Some(Step::Wait)) {
                 request.run = Some(run);
                 return;
             }
             if step.is_none() {
+                if !self.arrivals.is_empty() && self.requests.pending == 1 {
+                    self.check_partners(id, &run);
+                }
                 self.executor.spares.put(run);
                 return self.complete(id);
             }
@@ -211,7 +230,7 @@ impl Core {
             core.take_at_once(
                 run.routes[run.next],
                 Some(run.tag),
-                into.len,
+                |status| run.signature.admits(Signature(status.source), status.bytes, into.len),
                 || may_wait && is_patient(),
                 store,
             )
@@ -250,7 +269,8 @@ impl Core {
     fn start_step(&mut self, id: RequestId, run: &mut Run) -> Result<(), Error> {
         let (index, step) = (run.next, run.plan.steps[run.next]);
         let receive = |core: &mut Self, into, fold| {
-            core.post(run.routes[index], run.tag, run.region(into), fold, Owner::Collective(id), 0).map(drop)
+            let (owner, cookie) = (Owner::Collective(id), run.signature.0.into());
+            core.post(run.routes[index], run.tag, run.region(into), fold, owner, cookie).map(drop)
         };
         // Counted first, because it may complete as it starts.
         self.requests[id].steps_out += 1;
@@ -281,11 +301,19 @@ impl Core {
 
     pub(crate) fn step_done(&mut self, id: RequestId, error: Option<Box<Error>>) {
         let request = &mut self.requests[id];
-        if let Some(error) = error {
-            request.note(*error);
-        }
         request.steps_out -= 1;
-        if request.steps_out == 0 && request.run.is_some() {
+        if let Some(error) = error {
+            self.interrupt(id, *error);
+        } else if request.steps_out == 0 && request.run.is_some() {
+            self.executor.ready.push(id);
+        }
+    }
+
+    /// Gives a collective an error, and has it act on that even if it waits for other steps.
+    #[cold]
+    pub(super) fn interrupt(&mut self, id: RequestId, error: Error) {
+        self.requests[id].note(error);
+        if self.requests[id].run.is_some() {
             self.executor.ready.push(id);
         }
     }

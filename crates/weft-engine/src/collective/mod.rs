@@ -1,6 +1,7 @@
 //! Collectives. A call is bound to memory and turned into a plan, which is data; the executor then
 //! resumes that plan for blocking and nonblocking calls alike.
 
+mod agreement;
 mod between;
 mod bind;
 mod combine;
@@ -9,6 +10,7 @@ mod movement;
 mod plan;
 mod reduction;
 mod run;
+mod signature;
 
 use std::sync::Arc;
 
@@ -16,6 +18,7 @@ pub(crate) use combine::Fold;
 pub(crate) use execute::Executor;
 pub(crate) use plan::distances;
 pub(crate) use run::Run;
+pub(crate) use signature::Signature;
 use weft_data::Op;
 
 use crate::Buffer;

@@ -1,5 +1,6 @@
 //! A plan together with the memory and the peers that it works on.
 
+use super::Signature;
 use super::bind::Shape;
 use super::combine::{Combiner, Scratch};
 use super::plan::{Place, Plan, SCRATCH, Step};
@@ -26,11 +27,15 @@ pub struct Run {
     /// With the communicator's context here, it names the collective.
     pub(crate) tag: i32,
     pub(crate) context: u32,
+    pub(crate) signature: Signature,
     /// The step to take next.
     pub(super) next: usize,
 }
 
 impl Run {
+    /// As the next step: the collective has failed, and takes no more.
+    pub(super) const ABANDONED: usize = usize::MAX;
+
     pub(crate) fn rank(&self) -> u32 {
         self.plan.rank
     }

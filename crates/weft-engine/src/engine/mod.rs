@@ -112,6 +112,7 @@ impl Engine {
     /// Waits until the whole world has come here and nothing of ours is left to send.
     pub fn finish(&self) -> Result<(), Error> {
         let met = self.collective(&self.bootstrap(&self.world, b"\0finish"), Collective::Barrier);
+        let met = met.and_then(|()| self.lock().audit_at_end());
         self.wait(|core| (core.is_flushed() && !core.is_sending_abroad()).then_some(()));
         self.finished.store(true, Relaxed);
         device::unmap_idle();

@@ -16,6 +16,8 @@ const VISITS_PER_ROUND: u32 = 64;
 const BURSTS_PER_TEST: u32 = 64;
 
 const LONGEST_WATCHING_SLEEP: Duration = Duration::from_millis(1);
+/// A sleep of this length comes after a wait of a tenth of a second.
+const AUDITED_SLEEP: Duration = Duration::from_millis(25);
 
 impl Engine {
     /// Makes threads in [`wait`](Self::wait) look again, after a change that the engine cannot see.
@@ -112,6 +114,9 @@ impl Engine {
     fn sleep_in_call(&self, mut core: Guard<'_>, limit: Duration, backoff: &mut Backoff) {
         if core.service() {
             return backoff.reset();
+        }
+        if limit >= AUDITED_SLEEP {
+            core.audit_collectives();
         }
         let slept = self.sleep(core, limit);
         let mut core = self.lock();

@@ -19,20 +19,21 @@ impl Core {
         is_patient: impl FnMut() -> bool,
     ) -> Option<Status> {
         let start = into.plain().filter(|_| self.requests.pending == 0)?;
-        self.take_at_once(source(comm, Some(from)), tag, into.bytes(), is_patient, |data| {
+        let fits = |status: Status| status.bytes <= into.bytes();
+        self.take_at_once(source(comm, Some(from)), tag, fits, is_patient, |data| {
             // SAFETY: the data fits the buffer.
             unsafe { weft_host::copy::between_cores(data.as_ptr(), start, data.len()) }
         })
     }
 
-    /// Hands `store` a message of at most `room` bytes straight from the link, if it is the peer's next
+    /// Hands `store` a message that `fits` straight from the link, if it is the peer's next
     /// frame and arrives while `is_patient` holds. No posted receive may match the same message.
     #[inline(always)]
     pub(crate) fn take_at_once(
         &mut self,
         Route { peer, context }: Route,
         tag: Option<i32>,
-        room: usize,
+        fits: impl FnOnce(Status) -> bool,
         mut is_patient: impl FnMut() -> bool,
         store: impl FnOnce(&[u8]),
     ) -> Option<Status> {
@@ -50,7 +51,7 @@ impl Core {
         let status = Status { source, tag: sent_tag as i32, bytes: frame.bytes(), cancelled: false };
         let matches =
             word == header(kind::WHOLE, context, 0, 0)[0] && tag.is_none_or(|tag| tag == status.tag);
-        if !matches || status.bytes > room {
+        if !matches || !fits(status) {
             return None;
         }
         // SAFETY: the payload is not kept, and the frame is released after.

@@ -5,7 +5,7 @@ use weft_link::{Frame, Header};
 use crate::comm::CONTEXT_BITS;
 
 /// The top byte of a header's first word. In an envelope the rest of the header is the context, the
-/// sender's rank and the tag; in other frames it is two arguments.
+/// sender's rank or a collective's signature, and the tag; in other frames it is two arguments.
 pub mod kind {
     /// An envelope. The payload is the message.
     pub const WHOLE: u32 = 0;
@@ -27,6 +27,8 @@ pub mod kind {
     pub const RECALL: u32 = 8;
     /// (send): its offer was withdrawn.
     pub const RECALLED: u32 = 9;
+    /// (0, tag), with a context: the ranks disagree on that collective. The payload says how.
+    pub const DISSENT: u32 = 10;
     /// About GPU buffers, with a verb as the context.
     pub const DEVICE: u32 = 16;
     /// (action, runs), with a window as the context: a one-sided access.

@@ -16,7 +16,7 @@ use crate::{Buffer, Comm, Core, Error, PeerId, RequestId, Status};
 /// A message whose envelope has arrived.
 pub(crate) struct Arrival {
     pub(super) peer: PeerId,
-    pub(super) status: Status,
+    pub(crate) status: Status,
     pub(super) body: Body,
     /// The sender could not read part of it.
     pub(super) is_void: bool,
@@ -246,6 +246,7 @@ impl Core {
             kind::RELEASE => self.on_release(peer, send),
             kind::CREDIT => self.peers[peer].credit += first as usize,
             kind::RECALL => self.on_recall(peer, context, second as i32, first),
+            kind::DISSENT => self.on_dissent([context, first, second], payload),
             kind::DEVICE => self.on_device_frame(peer, [word, first, second], payload),
             kind::ACCESS => self.on_access(peer, [word, first, second], payload),
             kind::REPLY => self.on_reply(peer, first, payload),
