@@ -66,7 +66,7 @@ fn bad_input_ends_the_job_and_names_its_cause() {
         ends("outside_the_set", &["shmem_barrier on PE 1", "not in the active set"]);
         ends("lock_not_held", &["shmem_clear_lock on PE 1", "does not hold"]);
         ends("too_late", &["shmem_long_p on PE 1", "before shmem_finalize"]);
-        ends("leaves_early", &["shmem_barrier_all on PE", "is exiting"]);
+        ends("leaves_early", &["called Barrier", "is exiting"]);
         assert_eq!(ends("global_exit", &["shmem_global_exit"]), Some(42));
     }
 }

@@ -12,8 +12,8 @@ use crate::pointer::{Pointer, Span, Strided};
 #[inline(always)]
 fn run_on(call: Call, engine: &Engine, team: &Team, collective: Collective) {
     match engine.collective(team.comm(), collective) {
-        Err(Error::Truncated { sent, room }) => call.fail(format_args!(
-            "another PE is in a different call, has a different count or is exiting: it sent {sent} bytes, not {room}"
+        Err(Error::Disagreement { what, .. }) => call.fail(format_args!(
+            "another PE is in a different call, has a different count or is exiting: {what}"
         )),
         other => call.check(other),
     }

@@ -126,8 +126,9 @@ pub fn finalize(call: Call) {
     let Some((_, count)) = &mut *starts else { return };
     *count -= 1;
     order::drain(call);
-    // Unlike a plain barrier this carries data, so a PE that is still at a barrier notices.
-    call.check(Handle::WORLD.set(call).extremes(call.pe().engine, [0]));
+    // This is no plain barrier, so a PE that is still at one notices.
+    let met = Handle::WORLD.set(call).extremes(call.pe().engine, [0]);
+    call.check(met.map_err(|error| format!("this PE is exiting, but not all others are: {error}")));
     if *count == 0 {
         *starts = None;
         // SAFETY: `init` made it from a box, and no other call is running.
