@@ -11,6 +11,7 @@ use tempfile::TempDir;
 mod faults;
 mod fortran;
 mod nccl;
+mod nodes;
 mod shmem;
 
 const ABIS: [&str; 3] = ["standard", "mpich", "openmpi"];

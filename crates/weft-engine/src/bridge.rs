@@ -5,10 +5,10 @@
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
-use weft_link::Link;
+use weft_link::{Link, fields};
 
 use crate::construct::BYTE;
-use crate::{Buffer, Collective, Comm, Engine, Error, Group, PeerId};
+use crate::{Blocks, Buffer, Collective, Comm, Engine, Error, Group, PeerId};
 
 /// How two leaders talk: each gives a message and gets the other's, or says why it cannot.
 pub type Swap<'a> = &'a mut dyn FnMut(&[u8]) -> Result<Vec<u8>, String>;
@@ -22,12 +22,14 @@ struct Roll<'a> {
 
 impl<'a> Roll<'a> {
     fn read(bytes: &'a [u8]) -> Option<Self> {
-        let (name, mut rest) = bytes.split_first_chunk()?;
-        let mut cards = Vec::new();
-        while let Some(&length) = rest.split_off_first() {
-            cards.push(rest.split_off(..length.into())?);
-        }
+        let (name, rest) = bytes.split_first_chunk()?;
+        let cards = fields::split(rest)?;
         (!cards.is_empty()).then_some(Self { name, cards })
+    }
+
+    fn read_both([first, second]: &'a [Vec<u8>; 2]) -> Result<[Self; 2], Error> {
+        let both = Self::read(first).zip(Self::read(second));
+        both.map(Into::into).ok_or_else(|| refusal("the other side is not a group of Weft's"))
     }
 }
 
@@ -39,15 +41,20 @@ impl Engine {
             let answer = if local.rank() == leader { swap(message) } else { Ok(Vec::new()) };
             self.announce(local, leader, answer)
         };
-        let mut ours = FxBuildHasher.hash_one((local.lineage(), local.collectives())).to_le_bytes().to_vec();
-        for card in local.group().peers().map(|peer| self.card(peer)) {
-            ours.push(card.len() as u8);
-            ours.extend(card);
+        let name = FxBuildHasher.hash_one((local.lineage(), local.collectives())).to_le_bytes();
+        let mut roll_call = || {
+            let ours = [name.to_vec(), self.introductions(local)?].concat();
+            Ok::<_, Error>([relay(&ours)?, ours])
+        };
+        let mut rolls = roll_call()?;
+        if self.widen(&rolls) != Ok(false) {
+            // If some rank has failed to, the new cards show it to both groups.
+            rolls = roll_call()?;
+            if self.widen(&rolls)? {
+                return Err(refusal("the groups span nodes, and one of their ranks cannot use the network"));
+            }
         }
-        let theirs = relay(&ours)?;
-        let (ours, theirs) = Roll::read(&ours)
-            .zip(Roll::read(&theirs))
-            .ok_or_else(|| refusal("the other side is not a group of Weft's"))?;
+        let [theirs, ours] = Roll::read_both(&rolls)?;
         let remote = theirs.cards.iter().map(|card| self.meet(card)).collect::<Result<Vec<_>, _>>()?;
         if remote.iter().any(|&peer| local.group().rank_of(peer).is_some()) {
             return Err(refusal("the two groups overlap"));
@@ -92,6 +99,33 @@ impl Engine {
         bytes.resize(header[1], 0);
         broadcast(&mut bytes)?;
         if header[0] == 0 { Ok(bytes) } else { Err(refusal(&String::from_utf8_lossy(&bytes))) }
+    }
+
+    /// The members' cards, as fields. Only each member knows where it listens by now.
+    fn introductions(&self, comm: &Comm) -> Result<Vec<u8>, Error> {
+        let own = self.lock().link.introduction(self.me());
+        let all = self.allgather_bytes(comm, &own)?;
+        Ok(fields::join(all))
+    }
+
+    /// Every rank's bytes, which may differ in length.
+    pub(crate) fn allgather_bytes(&self, comm: &Comm, own: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+        let mut all: Vec<_> = self.allgather(comm, own.len())?.into_iter().map(|len| vec![0; len]).collect();
+        all[comm.rank() as usize].copy_from_slice(own);
+        // SAFETY: the call completes before the vectors are touched again.
+        let block = |bytes: &mut Vec<u8>| unsafe { Buffer::new(bytes.as_mut_ptr(), bytes.len(), &BYTE) };
+        let blocks: Vec<_> = all.iter_mut().map(block).collect();
+        self.collective(comm, Collective::Allgather { send: None, receive: Blocks::Each(&blocks) })?;
+        Ok(all)
+    }
+
+    /// Starts listening on the network if the two groups need that. Returns whether any rank had to.
+    fn widen(&self, rolls: &[Vec<u8>; 2]) -> Result<bool, Error> {
+        let (cards, mut core) = (Roll::read_both(rolls)?.map(|roll| roll.cards).concat(), self.lock());
+        let known = (self.me(), core.peers.len());
+        let widened = core.link.widen(&cards, known, self.settings());
+        core.stir();
+        widened.map_err(|cause| Error::system("reach the other group", cause))
     }
 
     fn card(&self, peer: PeerId) -> Vec<u8> {

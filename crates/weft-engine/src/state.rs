@@ -169,6 +169,7 @@ impl Core {
     /// Fails everything that waits for `peer`, which includes receives from any source if it is of
     /// this job. Another job may end whenever it likes.
     fn lose(&mut self, peer: PeerId, error: Error) {
+        self.link.abandon(peer);
         self.peers[peer].lose(error.clone());
         self.lose_on_devices(peer);
         let is_ours = peer < self.job_size;

@@ -1,6 +1,7 @@
 //! Every `WEFT_` variable that users may set, declared once with its help text.
 
 use std::fmt;
+use std::num::NonZeroU16;
 use std::str::FromStr;
 
 /// A setting whose value could not be understood.
@@ -40,9 +41,11 @@ macro_rules! choice {
 choice! {
     /// The link that carries a job's messages.
     LinkChoice {
+        /// Shared memory within a node, and the fastest network between nodes.
+        Auto = "auto",
         /// Shared memory.
         Shm = "shm",
-        /// TCP on the loopback interface.
+        /// TCP.
         Tcp = "tcp",
     }
 }
@@ -128,8 +131,12 @@ settings! {
     cxx: String = "WEFT_CXX" or String::new(),
     /// The Fortran compiler that `mpifort` runs, with any arguments of its own.
     fc: String = "WEFT_FC" or String::new(),
-    /// The link between ranks: `shm` (the default) or `tcp`.
-    link: LinkChoice = "WEFT_LINK" or LinkChoice::Shm,
+    /// The link between ranks: `auto` (the default), `shm` or `tcp`.
+    link: LinkChoice = "WEFT_LINK" or LinkChoice::Auto,
+    /// The interfaces or subnets at which other nodes may call, best first, as in `ib*,10.1.0.0/16`. By default, all.
+    interfaces: String = "WEFT_INTERFACES" or String::new(),
+    /// The seconds after which a node that does not answer counts as lost. The default is 30.
+    network_timeout: NonZeroU16 = "WEFT_NETWORK_TIMEOUT" or const { NonZeroU16::new(30).unwrap() },
     /// Whether a helper thread advances nonblocking operations while the program computes.
     progress: Switch = "WEFT_PROGRESS" or Switch::On,
     /// Whether NVSHMEM's PEs map each other's heaps. If not, all that they exchange goes through the host.
@@ -188,6 +195,6 @@ mod tests {
     #[test]
     fn a_bad_value_is_named_with_the_choices() {
         let message = with_link("udp").unwrap_err().to_string();
-        assert_eq!(message, r#"WEFT_LINK="udp" is not valid: expected one of shm, tcp"#);
+        assert_eq!(message, r#"WEFT_LINK="udp" is not valid: expected one of auto, shm, tcp"#);
     }
 }

@@ -3,18 +3,20 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use crate::identity::CARD;
 use crate::shm::ShmLink;
 use crate::sim::SimLink;
-use crate::tcp::TcpLink;
+use crate::span::SpanLink;
 use crate::{Direction, Frame, Header, Link, PeerId};
 
 /// One of the links.
 #[repr(u8)]
+#[expect(clippy::large_enum_variant, reason = "shared memory must be reached with no pointer to follow")]
 pub enum AnyLink {
     /// Shared memory.
     Shm(ShmLink),
-    /// TCP.
-    Tcp(TcpLink),
+    /// A network, and shared memory within each node.
+    Span(Box<SpanLink>),
     /// A simulated network.
     Sim(SimLink),
 }
@@ -23,7 +25,7 @@ macro_rules! forward {
     ($self:ident.$($call:tt)*) => {
         match $self {
             AnyLink::Shm(link) => link.$($call)*,
-            AnyLink::Tcp(link) => aside(|| link.$($call)*),
+            AnyLink::Span(link) => aside(|| link.$($call)*),
             AnyLink::Sim(link) => aside(|| link.$($call)*),
         }
     };
@@ -69,7 +71,10 @@ impl Link for AnyLink {
     }
 
     fn meet(&mut self, card: &[u8]) -> io::Result<PeerId> {
-        forward!(self.meet(card))
+        match self {
+            Self::Shm(link) => link.meet(card.get(..CARD).unwrap_or(card)),
+            other => forward!(other.meet(card)),
+        }
     }
 
     fn frame_size(&mut self, peer: PeerId, bytes: usize) -> usize {
@@ -83,6 +88,29 @@ impl Link for AnyLink {
     #[inline(always)]
     fn send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool {
         forward!(self.send(peer, header, payload))
+    }
+
+    #[inline(always)]
+    fn gather(&mut self, peer: PeerId) {
+        forward!(self.gather(peer))
+    }
+
+    #[inline(always)]
+    fn push(&mut self, peer: PeerId) {
+        forward!(self.push(peer))
+    }
+
+    unsafe fn place(&mut self, peer: PeerId, into: *mut u8) {
+        // SAFETY: the caller's contract is passed on unchanged.
+        unsafe { forward!(self.place(peer, into)) }
+    }
+
+    fn abandon(&mut self, peer: PeerId) {
+        forward!(self.abandon(peer))
+    }
+
+    fn may_end(&mut self) -> bool {
+        forward!(self.may_end())
     }
 
     #[inline(always)]
@@ -127,6 +155,10 @@ impl Link for AnyLink {
         forward!(self.set_attentive(attentive))
     }
 
+    fn rouse(&mut self, peer: PeerId) {
+        forward!(self.rouse(peer))
+    }
+
     fn is_attentive(&self, peer: PeerId) -> bool {
         forward!(self.is_attentive(peer))
     }
@@ -147,8 +179,13 @@ impl Link for AnyLink {
         unsafe { forward!(self.copy(peer, direction, address, local, len)) }
     }
 
-    fn is_local(&self) -> bool {
-        forward!(self.is_local())
+    #[inline]
+    fn is_local(&self, peer: PeerId) -> bool {
+        forward!(self.is_local(peer))
+    }
+
+    fn node_of(&self, peer: PeerId) -> u32 {
+        forward!(self.node_of(peer))
     }
 
     fn pass(&mut self, peer: PeerId, key: u64, descriptor: Option<BorrowedFd<'_>>) -> bool {

@@ -11,6 +11,25 @@ pub type Secret = [u8; 32];
 pub(crate) const NAME: usize = 16;
 pub(crate) type Name = [u8; NAME];
 
+/// Who a rank is, and the secret that it wants proved. As bytes it is a card.
+#[derive(Clone, Copy)]
+pub(crate) struct Identity {
+    pub secret: Secret,
+    pub name: Name,
+}
+
+/// The length of a card.
+pub(crate) const CARD: usize = size_of::<Secret>() + NAME;
+
+impl Identity {
+    /// The identity at the start of `card`, and the rest.
+    pub fn read(card: &[u8]) -> io::Result<(Self, &[u8])> {
+        let (&secret, rest) = card.split_first_chunk().ok_or_else(foreign_address)?;
+        let (&name, rest) = rest.split_first_chunk().ok_or_else(foreign_address)?;
+        Ok((Self { secret, name }, rest))
+    }
+}
+
 /// The first bytes on a connection: the sender's name, then its proof.
 pub(crate) const GREETING: usize = NAME + blake3::OUT_LEN;
 
@@ -49,9 +68,9 @@ impl Roster {
         self.foreign.get(&peer).unwrap_or(&self.secret)
     }
 
-    /// A peer's secret and address, which is its name and then `rest`.
-    pub fn card(&self, peer: PeerId, rest: &[u8]) -> Vec<u8> {
-        [&self.secret(peer)[..], self.name(peer), rest].concat()
+    /// A peer's secret and name.
+    pub fn card(&self, peer: PeerId) -> Vec<u8> {
+        [&self.secret(peer)[..], self.name(peer)].concat()
     }
 
     /// Finds the peer with `card` in the roster of `link`, or adds it to the link.

@@ -3,23 +3,28 @@
 //! No call blocks. Connections open on first use, so memory and polling follow the peers in use.
 
 mod any;
+pub mod fields;
 mod identity;
+pub mod node;
+mod notice;
 mod poller;
 pub mod shm;
 pub mod sim;
-pub mod tcp;
+pub mod span;
+mod tcp;
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 pub use any::AnyLink;
 pub use identity::Secret;
+pub use notice::{NOTICE, Notice};
 pub use weft_host::process::Direction;
 
 /// A peer's index in this rank's table, given in the order of [`Link::add_peer`].
 pub type PeerId = u32;
 
-/// The part of a frame that says what it is. The link does not interpret it.
+/// The part of a frame that says what it is. The link does not interpret it, but see [`NOTICE`].
 pub type Header = [u32; 3];
 
 /// Every link takes a payload of this many bytes in one frame.
@@ -63,10 +68,11 @@ pub trait Link {
     /// Adds a peer, which may be this rank itself. Both sides add each other before either sends.
     fn add_peer(&mut self, address: &[u8]) -> io::Result<PeerId>;
 
-    /// All that a rank of any job needs to reach `peer`, in under 256 bytes. It includes a secret.
+    /// What tells `peer` from every other rank of any job. It includes a secret.
     fn card(&self, peer: PeerId) -> Vec<u8>;
 
-    /// The peer with this card. A new one is added, as by [`add_peer`](Self::add_peer).
+    /// The peer that gave this [introduction](AnyLink::introduction). A new one is added, as by
+    /// [`add_peer`](Self::add_peer).
     fn meet(&mut self, card: &[u8]) -> io::Result<PeerId>;
 
     /// The payload size in which to cut a message of `bytes`: a multiple of 64, at least [`FRAME`].
@@ -79,6 +85,26 @@ pub trait Link {
 
     /// Sends a frame, or returns false if there is no room for it yet. One for a lost peer is dropped.
     fn send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool;
+
+    /// Says that several frames for `peer` may follow, which can wait for [`push`](Self::push).
+    fn gather(&mut self, _peer: PeerId) {}
+
+    /// Ends what [`gather`](Self::gather) began. Nothing is received between the two.
+    fn push(&mut self, _peer: PeerId) {}
+
+    /// Has the payload that was just announced as [`Notice::Coming`] arrive at `into`.
+    ///
+    /// # Safety
+    /// `into` has room for it, and is left alone until the frame has been obtained or the peer abandoned.
+    unsafe fn place(&mut self, _peer: PeerId, _into: *mut u8) {}
+
+    /// Stops using any memory that was lent for `peer`, with which there is no more traffic.
+    fn abandon(&mut self, _peer: PeerId) {}
+
+    /// Whether every frame sent so far will arrive even if this process ends now.
+    fn may_end(&mut self) -> bool {
+        self.is_flushed()
+    }
 
     /// The oldest frame from some peer, taking peers in turn.
     fn receive(&mut self) -> Option<Frame>;
@@ -108,6 +134,9 @@ pub trait Link {
     /// Tells peers whether this rank is polling, and so would answer a frame at once.
     fn set_attentive(&mut self, _attentive: bool) {}
 
+    /// Makes the peer's [`events`](Self::events) descriptor readable, whether or not it sleeps.
+    fn rouse(&mut self, _peer: PeerId) {}
+
     /// What the peer last said of that. It is a hint, and may be out of date.
     fn is_attentive(&self, _peer: PeerId) -> bool {
         false
@@ -132,12 +161,18 @@ pub trait Link {
         false
     }
 
-    /// Whether descriptors can be passed to peers, so that they can map each other's segments.
-    fn is_local(&self) -> bool {
+    /// Whether descriptors can be passed to `peer`, so that the two can map each other's segments.
+    fn is_local(&self, _peer: PeerId) -> bool {
         false
     }
 
-    /// On a local link, passes a descriptor, or the lack of one. Returns false if there is no room yet.
+    /// A number that peers have in common if they are on one node. All ranks of a job agree on those of
+    /// its ranks.
+    fn node_of(&self, _peer: PeerId) -> u32 {
+        0
+    }
+
+    /// To a local peer, passes a descriptor, or the lack of one. Returns false if there is no room yet.
     fn pass(&mut self, _peer: PeerId, _key: u64, _descriptor: Option<BorrowedFd<'_>>) -> bool {
         true
     }

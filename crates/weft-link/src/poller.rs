@@ -3,9 +3,10 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
 use rustix::event::Timespec;
-use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
+use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 
 /// The token of a link's listening socket. Others are indices that the link chooses.
 pub(crate) const LISTENER: u64 = u64::MAX;
@@ -36,9 +37,15 @@ impl Poller {
 
     /// The tokens of the sockets that are ready now.
     pub fn ready(&self) -> io::Result<Vec<u64>> {
+        self.wait(Some(Duration::ZERO), |event| event.data.u64())
+    }
+
+    /// Waits until a socket is ready or `limit` has passed, and describes those that are.
+    pub fn wait<T>(&self, limit: Option<Duration>, describe: impl Fn(&Event) -> T) -> io::Result<Vec<T>> {
         let mut events = [MaybeUninit::uninit(); 64];
-        match epoll::wait(&self.0, &mut events, Some(&Timespec::default())) {
-            Ok((ready, _)) => Ok(ready.iter().map(|event| event.data.u64()).collect()),
+        let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
+        match epoll::wait(&self.0, &mut events, limit.as_ref()) {
+            Ok((ready, _)) => Ok(ready.iter().map(describe).collect()),
             Err(rustix::io::Errno::INTR) => Ok(Vec::new()),
             Err(error) => Err(error.into()),
         }

@@ -77,9 +77,5 @@ impl World {
 
 /// The PEs that are chosen, if they are evenly spaced.
 fn regular(chosen: impl Iterator<Item = bool>) -> Result<Members> {
-    let pes: Vec<i32> = (0..).zip(chosen).filter_map(|(pe, chosen)| chosen.then_some(pe)).collect();
-    let members =
-        Members { start: pes[0], stride: pes.get(1).map_or(1, |next| next - pes[0]), size: pes.len() as i32 };
-    let even = (0..).zip(&pes).all(|(index, &pe)| members.to_world(index) == Some(pe));
-    even.then_some(members).ok_or_else(|| Error::Invalid("the PEs of a node must be evenly numbered".into()))
+    Members::among(chosen).ok_or_else(|| Error::Invalid("the PEs of a node must be evenly numbered".into()))
 }

@@ -35,7 +35,7 @@ pub struct Heap {
     pub base: usize,
     pub len: usize,
     pub parts: Box<[Part]>,
-    /// Whether every PE's heap is mapped here.
+    /// Whether another PE's heap is mapped here.
     pub is_shared: bool,
     pub window: Window,
     allocator: Mutex<Allocator>,
@@ -64,7 +64,7 @@ impl Heap {
             // SAFETY: this advice changes no contents.
             unsafe { libc::madvise(start.cast(), len + GREATEST_ALIGNMENT, libc::MADV_DONTDUMP) };
         }
-        let is_shared = parts.iter().all(|part| part.address != 0);
+        let is_shared = parts.iter().filter(|part| part.address != 0).count() > 1;
         Self { base, len, parts, is_shared, window, allocator: Mutex::new(Allocator::new(len, GRAIN)) }
     }
 

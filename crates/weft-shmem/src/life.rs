@@ -64,7 +64,7 @@ impl Pe {
             me: world.comm().rank(),
             globals: Globals::open(call, engine, world.comm(), (shortest == longest).then_some(data)),
             outstanding: Outstanding::default(),
-            teams: Teams::new(call, engine, world, heap.is_shared),
+            teams: Teams::new(call, engine, world, &heap),
             heap,
             active_sets: ActiveSets::default(),
             level,
@@ -94,7 +94,11 @@ pub fn init(call: Call, level: i32) {
         environment::greet();
     }
     if environment::is_debugging() {
-        let path = if pe.heap.is_shared { "loads and stores" } else { "messages" };
+        let path = match (pe.heap.parts.iter().all(|part| part.address != 0), pe.heap.is_shared) {
+            (true, _) => "loads and stores",
+            (false, true) => "loads and stores on this node, and by messages from others",
+            (false, false) => "messages",
+        };
         let (heap, data) = (pe.heap.range(), &pe.globals.range);
         let line =
             format!("weft: PE {}: heap {heap:#x?}, reached by {path}; global variables {data:#x?}\n", pe.me);

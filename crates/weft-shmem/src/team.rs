@@ -10,6 +10,7 @@ use weft_engine::Engine;
 use weft_symmetric::{Members, Team};
 
 use crate::call::{Call, status};
+use crate::heap::Heap;
 use crate::order;
 use crate::pointer::Pointer;
 
@@ -109,9 +110,10 @@ struct Slots {
 
 impl Teams {
     /// Starts with the two predefined teams.
-    pub fn new(call: Call, engine: &Engine, world: Team, is_shared: bool) -> Self {
-        let sharers =
-            if is_shared { world.members() } else { Members { start: world.me(), stride: 1, size: 1 } };
+    pub fn new(call: Call, engine: &Engine, world: Team, heap: &Heap) -> Self {
+        // A team is a series, so PEs that are spread unevenly over the nodes each share with nobody.
+        let sharers = Members::among(heap.parts.iter().map(|part| part.address != 0));
+        let sharers = sharers.unwrap_or(Members { start: world.me(), stride: 1, size: 1 });
         let shared = call.check(world.split(engine, sharers)).expect("a PE shares memory with itself");
         let teams = Self(Mutex::default());
         let handles = [world, shared].map(|team| teams.add(call, team, Config::default()));

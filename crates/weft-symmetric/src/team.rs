@@ -21,6 +21,15 @@ impl Members {
         Self { start: 0, stride: 1, size: size as i32 }
     }
 
+    /// The PEs of the world that are `chosen`, if they are evenly spaced.
+    pub fn among(chosen: impl Iterator<Item = bool>) -> Option<Self> {
+        let pes: Vec<i32> = (0..).zip(chosen).filter_map(|(pe, chosen)| chosen.then_some(pe)).collect();
+        let start = *pes.first()?;
+        let members =
+            Self { start, stride: pes.get(1).map_or(1, |next| next - start), size: pes.len() as i32 };
+        (0..).zip(&pes).all(|(index, &pe)| members.to_world(index) == Some(pe)).then_some(members)
+    }
+
     /// The world's number for member `pe`, if there is such a member.
     #[inline(always)]
     pub fn to_world(self, pe: i32) -> Option<i32> {

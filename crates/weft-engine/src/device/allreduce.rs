@@ -118,7 +118,8 @@ impl Core {
         let output = receive
             .region()
             .on_gpu()
-            .filter(|_| self.link.is_local() && comm.size() as usize <= MOST_RANKS)?;
+            .filter(|_| comm.size() as usize <= MOST_RANKS)
+            .filter(|_| comm.group().peers().all(|peer| self.link.is_local(peer)))?;
         let input = send.map_or(Some(output.clone()), |send| send.region().on_gpu())?;
         let (gpu, len) = (output.gpu(), input.bytes());
         let is_short = !gpu.card().concurrent && len <= SHORTER_THAN_A_TURN;

@@ -1,16 +1,14 @@
 //! One rank: its life, its lock, and the blocking calls.
 
+mod join;
 mod waiting;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, OnceLock};
 
-use weft_boot::Job;
 use weft_host::lock::BiasedLock;
-use weft_host::settings::{LinkChoice, Settings, Switch};
-use weft_link::shm::ShmLink;
-use weft_link::tcp::TcpLink;
+use weft_host::settings::Settings;
 use weft_link::{AnyLink, Link};
 
 use crate::device;
@@ -39,28 +37,10 @@ pub struct Engine {
     crowded: bool,
     me: PeerId,
     world: Group,
+    settings: OnceLock<Settings>,
 }
 
 impl Engine {
-    /// Joins a job, together with all of its other ranks.
-    pub fn join(job: &Job, settings: &Settings) -> Result<Arc<Self>, Error> {
-        device::gpu_support();
-        let link = match settings.link {
-            LinkChoice::Shm => {
-                ShmLink::new(job.secret(), settings.cross_memory == Switch::On).map(AnyLink::Shm)
-            }
-            LinkChoice::Tcp => TcpLink::new(job.secret()).map(AnyLink::Tcp),
-        };
-        let link = link.map_err(|cause| Error::system(&format!("open the {} link", settings.link), cause))?;
-        let card = [&[job.crowded().into()], &link.address()[..]].concat();
-        let cards = job.exchange(&card).map_err(|cause| Error::system("meet the other ranks", cause))?;
-        let addresses: Vec<_> = cards.iter().map(|card| card.iter().skip(1).copied().collect()).collect();
-        // Ranks with no launcher each judge by their own affinity, but must choose the same algorithms.
-        let crowded = cards.iter().any(|card| card.starts_with(&[1]));
-        let options = Options { crowded, helper: settings.progress == Switch::On };
-        Self::new(link, &addresses, job.rank(), options)
-    }
-
     /// Makes rank `me` of a world whose ranks have these addresses on `link`. Nothing is sent.
     pub fn new(
         link: AnyLink,
@@ -81,6 +61,7 @@ impl Engine {
             crowded: options.crowded,
             me,
             world: Group::new((0..addresses.len() as PeerId).collect()),
+            settings: OnceLock::new(),
         });
         addresses.iter().try_for_each(|address| engine.add_peer(address).map(drop))?;
         Ok(engine)
@@ -104,16 +85,13 @@ impl Engine {
         self.world.clone()
     }
 
-    /// Whether `peer` and this rank can map each other's memory.
-    pub fn shares_memory(&self, peer: PeerId) -> bool {
-        peer == self.me || self.lock().link.is_local()
-    }
-
     /// Waits until the whole world has come here and nothing of ours is left to send.
     pub fn finish(&self) -> Result<(), Error> {
         let met = self.collective(&self.bootstrap(&self.world, b"\0finish"), Collective::Barrier);
         let met = met.and_then(|()| self.lock().audit_at_end());
-        self.wait(|core| (core.is_flushed() && !core.is_sending_abroad()).then_some(()));
+        self.wait(|core| {
+            (core.is_flushed() && !core.is_sending_abroad() && core.link.may_end()).then_some(())
+        });
         self.finished.store(true, Relaxed);
         device::unmap_idle();
         let mut core = self.lock();

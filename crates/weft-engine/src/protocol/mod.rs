@@ -10,6 +10,7 @@
 //! coming, the receiver reads the rest from the back, and ends the loan with `Release`.
 
 mod at_once;
+mod direct;
 mod frame;
 mod peer;
 mod receive;

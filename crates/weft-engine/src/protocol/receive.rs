@@ -68,6 +68,8 @@ impl Request {
         if let Some((fold, into)) = self.fold.zip(self.region.plain()) {
             // SAFETY: the data ends inside the region, and a fold's other operand is as long.
             unsafe { fold.apply(into, offset.min(end), data) };
+        } else if self.region.plain().is_some_and(|start| data.as_ptr() == start.wrapping_add(offset)) {
+            // The link has placed it.
         } else if let Err(error) = self.region.write(offset.min(end), data) {
             self.note(error);
         }
@@ -251,6 +253,7 @@ impl Core {
             kind::ACCESS => self.on_access(peer, [word, first, second], payload),
             kind::REPLY => self.on_reply(peer, first, payload),
             kind::RECALLED => self.complete_cancelled(send),
+            weft_link::NOTICE => self.on_notice(peer, [word, first, second], payload),
             _ => unreachable!("rank {peer} sent a frame of kind {kind}, which this version of Weft lacks"),
         }
     }

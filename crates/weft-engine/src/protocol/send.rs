@@ -118,9 +118,11 @@ impl Core {
         }
         let (owner, cookie, lent) = match sender {
             Sender::Blocking => (Owner::Front, 0, None),
-            Sender::Nonblocking(cookie) => {
-                (Owner::Front, cookie, region.plain().filter(|_| region.len() > FRAME))
-            }
+            Sender::Nonblocking(cookie) => (
+                Owner::Front,
+                cookie,
+                region.plain().filter(|_| region.len() > FRAME && self.link.is_local(route.peer)),
+            ),
             Sender::Collective(parent) => (Owner::Collective(parent), 0, None),
         };
         let (id, request) = self.requests.open(Phase::Queued, owner, cookie)?;
@@ -158,6 +160,7 @@ impl Core {
     /// Returns whether anything was sent.
     pub(crate) fn flush(&mut self, peer: PeerId) -> bool {
         let mut sent = 0;
+        self.link.gather(peer);
         while sent <= BURST {
             let state = &self.peers[peer];
             let frame = match (state.backlog.front(), state.streams.front()) {
@@ -172,6 +175,7 @@ impl Core {
             let Some(bytes) = frame else { break };
             sent += bytes.max(1);
         }
+        self.link.push(peer);
         let state = &mut self.peers[peer];
         if !state.backlogged && state.has_outgoing() {
             state.backlogged = true;
@@ -257,7 +261,7 @@ impl Core {
         let Transfer { moved, end, .. } = request.transfer;
         let whole = request.phase == Phase::Queued;
         let longest =
-            if request.region.plain().is_some() || !self.link.is_local() { usize::MAX } else { GATHERED };
+            if request.region.plain().is_some() || !self.link.is_local(peer) { usize::MAX } else { GATHERED };
         let len = if whole { end } else { self.link.frame_size(peer, end).min(longest).min(end - moved) };
         // Asking first spares gathering the same piece again for each attempt.
         if request.region.plain().is_none() && !self.link.has_room(peer, len) {

@@ -99,21 +99,23 @@ impl Engine {
             Exposure::Dynamic => (0, false, false),
         };
         let wishes = self.allgather(&comm, Wish { len, unit, contiguous: contiguous.into() })?;
-        let (rank, shared) =
-            (comm.rank() as usize, comm.group().peers().all(|peer| self.shares_memory(peer)));
-        let tenants = if shared { 0..wishes.len() } else { rank..rank + 1 };
-        let floor = Floor::new(&wishes[tenants.clone()], allocated);
+        let rank = comm.rank() as usize;
+        // The ranks of this node, which share one segment.
+        let tenants: Vec<_> =
+            (0..wishes.len()).filter(|&other| self.shares_memory(comm.group().peer(other as u32))).collect();
+        let floor = Floor::new(&tenants.iter().map(|&tenant| wishes[tenant]).collect::<Vec<_>>(), allocated);
         let segment =
-            self.obtain_segment(&comm, shared, floor.as_ref().map_or(usize::MAX, |floor| floor.len));
+            self.obtain_segment(&comm, &tenants, floor.as_ref().map_or(usize::MAX, |floor| floor.len));
 
         let base = segment.as_ref().map_or(0, |segment| segment.base().as_ptr() as usize);
-        let slot = |rank: usize| tenants.contains(&rank).then(|| rank - tenants.start).filter(|_| base != 0);
+        let slot = |rank: usize| tenants.binary_search(&rank).ok().filter(|_| base != 0);
         let control = |rank| Some(base + slot(rank)? * size_of::<Control>());
         let data = |other: usize| match exposure {
             Exposure::Existing { base, .. } => (other == rank).then_some(base as usize),
             Exposure::Allocated { .. } => Some(base + floor.as_ref()?.starts[slot(other)?]),
             Exposure::Dynamic => None,
         };
+        let shared = tenants.len() == wishes.len();
         let (start, served) = (data(rank).unwrap_or(0), wishes.len() > 1 && !(shared && allocated));
         let dynamic = matches!(exposure, Exposure::Dynamic);
         let card = Card {
@@ -150,21 +152,23 @@ impl Engine {
         Ok(Window { comm, targets, dynamic, _segment: segment })
     }
 
-    /// A segment of our own, or rank 0's, passed down a binomial tree. A rank that has no segment
-    /// passes that on, so that nobody is left waiting.
-    fn obtain_segment(&self, comm: &Comm, shared: bool, len: usize) -> Result<Segment, Error> {
-        let (rank, size, key) = (comm.rank(), comm.size(), comm.lineage());
+    /// The first tenant's segment, passed down a binomial tree. A rank that has no segment passes that
+    /// on, so that nobody is left waiting.
+    fn obtain_segment(&self, comm: &Comm, tenants: &[usize], len: usize) -> Result<Segment, Error> {
+        let rank = tenants.partition_point(|&tenant| tenant < comm.rank() as usize) as u32;
+        let (size, key) = (tenants.len() as u32, comm.lineage());
+        let peer = |tenant: u32| comm.group().peer(tenants[tenant as usize] as u32);
         let describe = |cause| Error::system(&format!("map {len} bytes for a window"), cause);
         let reach = if rank == 0 { size } else { 1 << rank.trailing_zeros() };
-        let obtained: Result<(Segment, OwnedFd), Error> = if rank == 0 || !shared {
+        let obtained: Result<(Segment, OwnedFd), Error> = if rank == 0 {
             Segment::create(len).map_err(describe)
         } else {
-            let passed = self.take_descriptor(comm.group().peer(rank - reach), key);
+            let passed = self.take_descriptor(peer(rank - reach), key);
             passed.and_then(|descriptor| Ok((Segment::map(&descriptor, len).map_err(describe)?, descriptor)))
         };
         let descriptor = obtained.as_ref().ok().map(|(_, descriptor)| descriptor.as_fd());
-        for distance in crate::collective::distances(reach.min(size - rank)).rev().filter(|_| shared) {
-            self.pass_descriptor(comm.group().peer(rank + distance), key, descriptor);
+        for distance in crate::collective::distances(reach.min(size - rank)).rev() {
+            self.pass_descriptor(peer(rank + distance), key, descriptor);
         }
         obtained.map(|(segment, _)| segment)
     }

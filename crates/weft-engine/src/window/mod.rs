@@ -63,7 +63,7 @@ pub struct Window {
     comm: Comm,
     targets: Box<[Target]>,
     dynamic: bool,
-    /// Holds the control words, and the data of an allocated window: every rank's, or else only ours.
+    /// Holds the control words, and the data of an allocated window: of the ranks on this node.
     _segment: Segment,
 }
 

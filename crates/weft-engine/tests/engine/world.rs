@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 
 use weft_data::Layout;
 use weft_engine::{Buffer, Comm, Engine, Options, Outcome, RequestId};
+use weft_host::settings::Settings;
+use weft_link::node::NodeKey;
 use weft_link::shm::ShmLink;
 use weft_link::sim::Network;
-use weft_link::tcp::TcpLink;
+use weft_link::span::{Reach, SpanLink};
 use weft_link::{AnyLink, Link};
 
 pub static BYTE: Layout = Layout::BYTE;
@@ -17,6 +19,8 @@ pub enum Wire {
     Shm,
     ShmWithoutCrossMemory,
     Tcp,
+    /// Nodes that take the ranks in turn, with TCP between them.
+    Nodes(u32),
     Sim(u64),
 }
 
@@ -29,10 +33,16 @@ pub struct Rank {
 
 pub fn engines(wire: Wire, size: u32, options: Options) -> Vec<Arc<Engine>> {
     let network = Network::new(if let Wire::Sim(seed) = wire { seed } else { 0 });
-    let link = |_| match wire {
+    let span = |node: u32, reach| {
+        let settings = Settings { interfaces: "lo".into(), ..Settings::default() };
+        let link = SpanLink::new([1; 32], NodeKey::of(&node.to_le_bytes()), reach, &settings);
+        AnyLink::Span(link.unwrap().into())
+    };
+    let link = |rank| match wire {
         Wire::Shm => AnyLink::Shm(ShmLink::new([1; 32], true).unwrap()),
         Wire::ShmWithoutCrossMemory => AnyLink::Shm(ShmLink::new([1; 32], false).unwrap()),
-        Wire::Tcp => AnyLink::Tcp(TcpLink::new([1; 32]).unwrap()),
+        Wire::Tcp => span(0, Reach::Loopback),
+        Wire::Nodes(nodes) => span(rank % nodes, Reach::Network),
         Wire::Sim(_) => AnyLink::Sim(network.link()),
     };
     let links: Vec<_> = (0..size).map(link).collect();
@@ -57,7 +67,7 @@ pub fn world_with(wire: Wire, size: u32, options: Options) -> Vec<Rank> {
 
 /// Runs `program` as each rank of a job, on each real link.
 pub fn job(size: u32, program: fn(&Engine, &Comm)) {
-    for wire in [Wire::Shm, Wire::ShmWithoutCrossMemory, Wire::Tcp] {
+    for wire in [Wire::Shm, Wire::ShmWithoutCrossMemory, Wire::Tcp, Wire::Nodes(2)] {
         let (report, reports) = mpsc::channel();
         for engine in engines(wire, size, Options { crowded: size > 2, helper: true }) {
             let report = report.clone();

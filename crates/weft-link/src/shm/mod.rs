@@ -241,7 +241,7 @@ impl Link for ShmLink {
     }
 
     fn card(&self, peer: PeerId) -> Vec<u8> {
-        self.roster.card(peer, &[])
+        self.roster.card(peer)
     }
 
     fn meet(&mut self, card: &[u8]) -> io::Result<PeerId> {
@@ -346,6 +346,10 @@ impl Link for ShmLink {
         self.readers().for_each(|reader| reader.set_attentive(attentive));
     }
 
+    fn rouse(&mut self, peer: PeerId) {
+        self.peers[peer as usize].outbound.iter().for_each(|end| end.socket.wake());
+    }
+
     fn is_attentive(&self, peer: PeerId) -> bool {
         self.peers[peer as usize].outbound.as_ref().is_some_and(|end| end.writer.is_reader_attentive())
     }
@@ -376,7 +380,7 @@ impl Link for ShmLink {
         *process != 0
     }
 
-    fn is_local(&self) -> bool {
+    fn is_local(&self, _peer: PeerId) -> bool {
         true
     }
 

@@ -1,72 +1,110 @@
 //! One TCP connection, with what has been read from it and what it has yet to take.
 
-use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice, Read};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::net::TcpStream;
 
-use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+use rustix::io::Errno;
+use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags};
 
-use super::wire::Inbox;
-use crate::PeerId;
+use super::pace::Pace;
+use super::wire::{self, Inbox};
+use crate::{FRAME, Header};
+
+/// Short frames are gathered up to about this many bytes.
+const GATHERED: usize = 60 << 10;
 
 pub struct Connection {
     pub stream: TcpStream,
-    /// Known from the start on the side that connected, and from the greeting on the other.
-    pub peer: Option<PeerId>,
-    /// Whether the other side has proved the secret. Until then nothing is parsed.
-    pub greeted: bool,
     pub inbox: Inbox,
-    unsent: VecDeque<u8>,
-}
-
-fn is_passing(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
-}
-
-/// Writes what the socket takes. A broken socket takes everything; reading it reports the break.
-fn write(stream: &TcpStream, parts: [&[u8]; 2]) -> usize {
-    sendmsg(stream, &parts.map(IoSlice::new), &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL)
-        .unwrap_or_else(|error| if is_passing(&error.into()) { 0 } else { parts[0].len() + parts[1].len() })
+    outbox: Vec<u8>,
+    /// The frames in the outbox that no write has been tried for.
+    gathered: u32,
+    pub is_gathering: bool,
+    /// The socket is full. Nothing is written until it reports room, which it does once there is plenty,
+    /// so that few long frames are cut short and have their rest copied.
+    pub is_blocked: bool,
+    /// Whether it is in the link's queue of connections that have a frame.
+    pub is_queued: bool,
+    pace: Pace,
 }
 
 impl Connection {
-    pub fn new(stream: TcpStream, peer: Option<PeerId>) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
-        stream.set_nonblocking(true)?;
-        Ok(Self { stream, peer, greeted: false, inbox: Inbox::default(), unsent: VecDeque::new() })
-    }
-
-    pub fn is_flushed(&self) -> bool {
-        self.unsent.is_empty()
-    }
-
-    /// Writes both parts to a flushed connection, and keeps what the socket does not take.
-    pub fn send(&mut self, parts: [&[u8]; 2]) {
-        let mut written = write(&self.stream, parts);
-        for part in parts {
-            self.unsent.extend(&part[written.min(part.len())..]);
-            written = written.saturating_sub(part.len());
+    pub fn new(stream: TcpStream) -> Self {
+        Self {
+            stream,
+            inbox: Inbox::default(),
+            outbox: Vec::new(),
+            gathered: 0,
+            is_gathering: false,
+            is_blocked: false,
+            is_queued: false,
+            pace: Pace::new(),
         }
     }
 
-    pub fn flush(&mut self) {
-        let written = write(&self.stream, self.unsent.as_slices().into());
-        self.unsent.drain(..written);
+    pub fn has_room(&mut self, bytes: usize, polls: u32) -> bool {
+        !(self.is_blocked || bytes <= FRAME && self.gathered == 0 && self.pace.holds_back(polls))
     }
 
-    pub fn has_frame(&self) -> bool {
-        self.greeted && self.inbox.frame().is_some()
+    /// Takes a frame for which there [is room](Self::has_room).
+    pub fn send(&mut self, header: Header, payload: &[u8], polls: u32) {
+        self.outbox.extend_from_slice(&wire::prefix(header, payload.len()));
+        self.gathered += 1;
+        if payload.len() > FRAME {
+            return self.write(payload, polls);
+        }
+        self.outbox.extend_from_slice(payload);
+        if !self.is_gathering || self.outbox.len() >= GATHERED {
+            self.write(&[], polls);
+        }
     }
 
-    /// Reads what has arrived, unless a whole frame is waiting. An error means that the stream is over.
+    /// Writes what has been gathered.
+    pub fn push(&mut self, polls: u32) {
+        self.is_gathering = false;
+        if self.gathered > 0 {
+            self.write(&[], polls);
+        }
+    }
+
+    /// Writes the outbox and then `more`, and keeps what the socket does not take.
+    pub fn write(&mut self, more: &[u8], polls: u32) {
+        let written = if more.is_empty() {
+            net::send(&self.stream, &self.outbox, SendFlags::NOSIGNAL)
+        } else {
+            let parts = [&self.outbox, more].map(IoSlice::new);
+            net::sendmsg(&self.stream, &parts, &mut SendAncillaryBuffer::default(), SendFlags::NOSIGNAL)
+        };
+        let written = match written {
+            Ok(len) => len,
+            Err(Errno::AGAIN | Errno::INTR | Errno::NOBUFS | Errno::NOMEM) => 0,
+            // A broken socket takes everything; reading it reports the break.
+            Err(_) => self.outbox.len() + more.len(),
+        };
+        let rest = &more[written.saturating_sub(self.outbox.len())..];
+        self.outbox.drain(..written.min(self.outbox.len()));
+        self.outbox.extend_from_slice(rest);
+        self.is_blocked = !self.outbox.is_empty();
+        self.pace.wrote(polls, std::mem::take(&mut self.gathered));
+    }
+
+    /// Reads what has arrived, unless a frame is waiting. An error means that the stream is over.
     pub fn fill(&mut self) -> io::Result<()> {
-        if self.has_frame() {
+        if self.inbox.frame().is_some() {
             return Ok(());
         }
-        match self.inbox.fill(self.greeted, |room| self.stream.read(room)) {
+        let read = self.inbox.fill(|parts| match parts {
+            [[], room] => Ok(net::recv(&self.stream, room, RecvFlags::empty())?.0),
+            parts => Ok(rustix::io::readv(&self.stream, &mut parts.map(IoSliceMut::new))?),
+        });
+        match read {
             Ok(0) => Err(io::Error::other("its connection closed")),
             Err(error) if !is_passing(&error) => Err(error),
             _ => Ok(()),
         }
     }
+}
+
+pub fn is_passing(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted)
 }

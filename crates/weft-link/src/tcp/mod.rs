@@ -1,288 +1,377 @@
-//! The TCP link, on the loopback interface.
-//!
-//! A rank sends on the first connection that it has with a peer, whichever side opened it. Two ranks
-//! that connect at the same moment keep both connections and use each in one direction.
+//! Frames over TCP, with one connection for each peer in use.
 
 mod connection;
+mod doorman;
+mod handshake;
+mod health;
+mod interfaces;
+mod mail;
+mod pace;
 mod wire;
 
-use std::collections::VecDeque;
-use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::os::fd::BorrowedFd;
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
-use slab::Slab;
+use rustix::event::epoll::EventFlags;
+use weft_host::process::spawn_unsignalled;
+use weft_host::settings::Settings;
 
 use self::connection::Connection;
-use crate::identity::{GREETING, Roster, foreign_address};
+use self::doorman::{Doorman, News, Order};
+use self::interfaces::Interface;
+use self::mail::{Mailbox, Sender};
+pub(crate) use self::wire::LONGEST;
+use crate::identity::{Identity, Name};
 use crate::poller::{LISTENER, Poller};
-use crate::{Frame, Header, Link, PeerId, Secret};
+use crate::{Frame, Header, PeerId};
 
-struct Peer {
-    port: u16,
-    /// Its open connections. We send on the first.
-    connections: Vec<usize>,
-    lost: bool,
+/// Up to this many connections are read in turn. Asking which is ready would add a system call to each frame.
+const READ_IN_TURN: usize = 2;
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// The token of descriptors that are watched only so that they wake a sleeper.
+const GUEST: u64 = LISTENER - 1;
+
+/// How to reach a peer.
+pub(crate) struct Contact {
+    pub identity: Identity,
+    pub host: String,
+    pub addresses: Vec<SocketAddr>,
 }
 
-/// The TCP link.
-pub struct TcpLink {
+#[derive(Default)]
+enum State {
+    #[default]
+    Idle,
+    Calling,
+    Open(Box<Connection>),
+    Lost,
+}
+
+#[derive(Default)]
+struct Peer {
+    /// A peer that is reached some other way has none.
+    contact: Option<Box<Contact>>,
+    state: State,
+}
+
+pub(crate) struct Tcp {
     peers: Vec<Peer>,
-    connections: Slab<Connection>,
-    /// Connections that had a whole frame when last looked at.
-    readable: VecDeque<usize>,
-    /// The connection whose frame is being handled.
-    current: usize,
-    /// How many connections hold bytes that their socket has not taken.
-    unflushed: usize,
-    roster: Roster,
-    listener: TcpListener,
-    port: u16,
+    by_name: HashMap<Name, PeerId>,
+    open: Vec<PeerId>,
+    /// Peers that had a frame when last looked at.
+    readable: VecDeque<PeerId>,
+    /// How many connections are blocked.
+    blocked: usize,
+    polls: u32,
+    interfaces: Vec<Interface>,
+    timeout: Duration,
+    checked: Instant,
+    orders: Sender<Order>,
+    news: Mailbox<News>,
+    /// The connections of ranks that this one has yet to add.
+    early: Vec<News>,
+    doorman: Option<JoinHandle<()>>,
     poller: Poller,
     lost: Vec<(PeerId, io::Error)>,
 }
 
-impl TcpLink {
-    /// Starts listening on a free port.
-    pub fn new(secret: Secret) -> io::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        rustix::net::listen(&listener, i32::MAX)?;
-        listener.set_nonblocking(true)?;
+impl Tcp {
+    pub fn new(own: Identity, settings: &Settings) -> io::Result<Self> {
+        let timeout = Duration::from_secs(settings.network_timeout.get().into());
+        let ((orders, ordered), (told, news)) = (mail::channel()?, mail::channel()?);
+        let (poller, interfaces) = (Poller::new(&news)?, Interface::all()?);
+        let doorman = Doorman::new(own, timeout, ordered, told)?;
         Ok(Self {
             peers: Vec::new(),
-            connections: Slab::new(),
+            by_name: HashMap::new(),
+            open: Vec::new(),
             readable: VecDeque::new(),
-            current: 0,
-            unflushed: 0,
-            roster: Roster::new(secret)?,
-            port: listener.local_addr()?.port(),
-            poller: Poller::new(&listener)?,
-            listener,
+            blocked: 0,
+            polls: 0,
+            interfaces,
+            timeout,
+            checked: Instant::now(),
+            orders,
+            news,
+            early: Vec::new(),
+            doorman: Some(spawn_unsignalled("weft-connect", move || doorman.run())?),
+            poller,
             lost: Vec::new(),
         })
     }
 
-    fn adopt(&mut self, stream: TcpStream, peer: Option<PeerId>) -> io::Result<usize> {
-        let connection = Connection::new(stream, peer)?;
-        self.poller.watch(&connection.stream, self.connections.vacant_key() as u64)?;
-        Ok(self.connections.insert(connection))
+    /// Listens on the interfaces that are `wanted`, or with `None` for this node alone. Returns where.
+    pub fn listen(&mut self, wanted: Option<&str>) -> io::Result<Vec<SocketAddr>> {
+        let addresses = match wanted {
+            Some(wanted) => interfaces::offer(&self.interfaces, wanted, |_| 0)?,
+            None => vec![Ipv4Addr::LOCALHOST.into()],
+        };
+        let listener = interfaces::listen(match addresses[..] {
+            [only] => only,
+            _ => interfaces::wildcard(&addresses),
+        })?;
+        let port = listener.local_addr()?.port();
+        let listening = addresses.iter().map(|&address| SocketAddr::new(address, port)).collect();
+        self.orders.send(Order::Listen(listener, addresses));
+        Ok(listening)
     }
 
-    /// Makes the connection one of the peer's, and proves the secret on it.
-    fn greet(&mut self, key: usize, peer: PeerId) {
-        self.connections[key].peer = Some(peer);
-        self.peers[peer as usize].connections.push(key);
-        let greeting = self.roster.greeting(peer);
-        self.write(key, |connection| connection.send([&greeting, &[]]));
+    pub fn add_peer(&mut self, contact: Option<Contact>) {
+        if let Some(contact) = &contact {
+            self.by_name.insert(contact.identity.name, self.peers.len() as PeerId);
+        }
+        self.peers.push(Peer { contact: contact.map(Box::new), state: State::Idle });
+        std::mem::take(&mut self.early).into_iter().for_each(|news| self.adopt(news));
     }
 
-    fn connect(&mut self, peer: PeerId) -> io::Result<()> {
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.peers[peer as usize].port))?;
-        let key = self.adopt(stream, Some(peer))?;
-        self.greet(key, peer);
-        Ok(())
+    /// The address at which a peer was reached, or from which it called.
+    pub fn path(&self, peer: PeerId) -> Option<SocketAddr> {
+        let State::Open(connection) = &self.peers[peer as usize].state else { return None };
+        connection.stream.peer_addr().ok()
     }
 
-    fn admit(&mut self) -> io::Result<()> {
-        loop {
-            match self.listener.accept() {
-                Ok((stream, _)) => {
-                    let key = self.adopt(stream, None)?;
-                    self.fill(key);
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
-                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
-                Err(error) => return Err(error),
-            }
+    /// Has `events` become readable whenever `guest` is.
+    pub fn host(&self, guest: impl AsFd) -> io::Result<()> {
+        self.poller.watch(guest, GUEST)
+    }
+
+    pub fn events(&self) -> BorrowedFd<'_> {
+        self.poller.descriptor()
+    }
+
+    fn connection(&mut self, peer: PeerId) -> Option<&mut Connection> {
+        match &mut self.peers[peer as usize].state {
+            State::Open(connection) => Some(connection),
+            _ => None,
         }
     }
 
-    /// Runs `write`, and watches the socket for room just while it has unsent bytes.
-    fn write(&mut self, key: usize, write: impl FnOnce(&mut Connection)) {
-        let connection = &mut self.connections[key];
-        let was_flushed = connection.is_flushed();
-        write(connection);
-        if connection.is_flushed() != was_flushed {
-            self.unflushed = if was_flushed { self.unflushed + 1 } else { self.unflushed - 1 };
-            let watched = self.poller.watch_room(&connection.stream, key as u64, was_flushed);
+    fn adopt(&mut self, (name, outcome): News) {
+        let Some(&peer) = self.by_name.get(&name) else { return self.early.push((name, outcome)) };
+        if matches!(self.peers[peer as usize].state, State::Lost) {
+            return;
+        }
+        match outcome.and_then(|stream| self.poller.watch(&stream, peer.into()).map(|()| stream)) {
+            Ok(stream) => {
+                self.peers[peer as usize].state = State::Open(Box::new(Connection::new(stream)));
+                self.open.push(peer);
+            }
+            Err(cause) => self.lose(peer, |host| {
+                format!(
+                    "cannot connect to {host} ({cause}). If the rank is running, open the firewall between \
+                     the hosts, or name an interface that joins them in WEFT_INTERFACES"
+                )
+            }),
+        }
+    }
+
+    /// Closes the connection, and reports a cause that names the peer's host.
+    pub fn lose(&mut self, peer: PeerId, cause: impl FnOnce(&str) -> String) {
+        if let Peer { contact: Some(contact), state: State::Idle | State::Calling | State::Open(_) } =
+            &self.peers[peer as usize]
+        {
+            self.lost.push((peer, io::Error::other(cause(&contact.host))));
+        }
+        self.abandon(peer);
+    }
+
+    fn lose_to_silence(&mut self, peer: PeerId) {
+        let seconds = self.timeout.as_secs();
+        self.lose(peer, |host| format!("{host} has not answered for {seconds} s; it is down, or cut off"));
+    }
+
+    pub fn abandon(&mut self, peer: PeerId) {
+        if let State::Open(connection) = std::mem::replace(&mut self.peers[peer as usize].state, State::Lost)
+        {
+            self.poller.forget(&connection.stream);
+            self.blocked -= usize::from(connection.is_blocked);
+            self.open.retain(|&other| other != peer);
+        }
+    }
+
+    /// Runs `write`, and watches the socket for room just while it is blocked.
+    fn write(&mut self, peer: PeerId, write: impl FnOnce(&mut Connection, u32)) {
+        let State::Open(connection) = &mut self.peers[peer as usize].state else { return };
+        let was_blocked = connection.is_blocked;
+        write(connection, self.polls);
+        if connection.is_blocked != was_blocked {
+            self.blocked = if was_blocked { self.blocked - 1 } else { self.blocked + 1 };
+            let watched = self.poller.watch_room(&connection.stream, peer.into(), !was_blocked);
             watched.expect("a watched socket can be modified");
         }
     }
 
-    fn flush(&mut self, key: usize) -> bool {
-        if !self.connections[key].is_flushed() {
-            self.write(key, Connection::flush);
-        }
-        self.connections[key].is_flushed()
-    }
-
-    /// Reads from a connection, and closes it if it has ended or is not a peer's.
-    fn fill(&mut self, key: usize) {
-        let had_frame = self.connections[key].has_frame();
-        match self.connections[key].fill().and_then(|()| self.check_greeting(key)) {
-            Ok(()) if !had_frame && self.connections[key].has_frame() => self.readable.push_back(key),
-            Ok(()) => {}
-            Err(cause) => self.close(key, cause),
-        }
-    }
-
-    fn check_greeting(&mut self, key: usize) -> io::Result<()> {
-        let connection = &mut self.connections[key];
-        let Some(greeting) = connection.inbox.bytes().get(..GREETING).filter(|_| !connection.greeted) else {
-            return Ok(());
-        };
-        let peer =
-            self.roster.recognise(greeting).filter(|&peer| connection.peer.is_none_or(|own| own == peer));
-        let peer = peer.ok_or_else(|| io::Error::other("its port is not this job's"))?;
-        connection.inbox.consume(GREETING);
-        connection.greeted = true;
-        if connection.peer.is_none() {
-            self.greet(key, peer);
-        }
-        Ok(())
-    }
-
-    fn close(&mut self, key: usize, cause: io::Error) {
-        let connection = self.connections.remove(key);
-        self.poller.forget(&connection.stream);
-        self.unflushed -= usize::from(!connection.is_flushed());
-        if let Some(peer) = connection.peer {
-            self.peers[peer as usize].connections.retain(|&other| other != key);
-            self.lose(peer, cause);
-        }
-    }
-
-    fn lose(&mut self, peer: PeerId, cause: io::Error) {
-        if !std::mem::replace(&mut self.peers[peer as usize].lost, true) {
-            self.lost.push((peer, cause));
-        }
-    }
-
-    fn frame(&mut self, key: usize) -> Option<Frame> {
-        let connection = self.connections.get(key).filter(|connection| connection.greeted)?;
-        let (header, payload) = connection.inbox.frame()?;
-        self.current = key;
-        Some(Frame { peer: connection.peer?, header, payload })
-    }
-
-    fn buffered_frame(&mut self) -> Option<Frame> {
-        while let Some(&key) = self.readable.front() {
-            if let Some(frame) = self.frame(key) {
-                self.readable.rotate_left(1);
-                return Some(frame);
+    /// Calls the peer if need be.
+    pub fn has_room(&mut self, peer: PeerId, bytes: usize) -> bool {
+        match &mut self.peers[peer as usize] {
+            Peer { state: State::Open(connection), .. } => connection.has_room(bytes, self.polls),
+            Peer { state: state @ State::Idle, contact: Some(contact) } => {
+                let addresses = interfaces::candidates(&self.interfaces, &contact.addresses);
+                self.orders.send(Order::Call(contact.identity, addresses));
+                *state = State::Calling;
+                false
             }
-            self.readable.pop_front();
+            Peer { state, .. } => matches!(state, State::Lost),
         }
-        None
-    }
-}
-
-impl Link for TcpLink {
-    fn address(&self) -> Vec<u8> {
-        [&self.roster.own[..], &self.port.to_le_bytes()].concat()
     }
 
-    fn add_peer(&mut self, address: &[u8]) -> io::Result<PeerId> {
-        let Some((name, &[low, high])) = address.split_first_chunk() else { return Err(foreign_address()) };
-        self.peers.push(Peer { port: u16::from_le_bytes([low, high]), connections: Vec::new(), lost: false });
-        Ok(self.roster.add(*name))
-    }
-
-    fn card(&self, peer: PeerId) -> Vec<u8> {
-        self.roster.card(peer, &self.peers[peer as usize].port.to_le_bytes())
-    }
-
-    fn meet(&mut self, card: &[u8]) -> io::Result<PeerId> {
-        Roster::meet(self, |link| &mut link.roster, card)
-    }
-
-    fn frame_size(&mut self, _peer: PeerId, _bytes: usize) -> usize {
-        wire::LONGEST
-    }
-
-    fn has_room(&mut self, peer: PeerId, _bytes: usize) -> bool {
-        self.peers[peer as usize].connections.first().copied().is_none_or(|key| self.flush(key))
-    }
-
-    #[inline(never)]
-    fn send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool {
-        let state = &self.peers[peer as usize];
-        if !state.lost
-            && state.connections.is_empty()
-            && let Err(cause) = self.connect(peer)
-        {
-            self.lose(peer, cause);
-        }
-        if self.peers[peer as usize].lost {
-            return true;
-        }
-        let key = self.peers[peer as usize].connections[0];
-        let room = self.flush(key);
+    pub fn send(&mut self, peer: PeerId, header: Header, payload: &[u8]) -> bool {
+        let room = self.has_room(peer, payload.len());
         if room {
-            self.write(key, |connection| connection.send([&wire::prefix(header, payload.len()), payload]));
+            self.write(peer, |connection, polls| connection.send(header, payload, polls));
         }
         room
     }
 
-    #[inline(never)]
-    fn receive(&mut self) -> Option<Frame> {
-        self.buffered_frame().or_else(|| {
-            // A failure lasts, so the caller's own next `service` reports it.
-            self.service().ok()?;
-            self.buffered_frame()
-        })
+    pub fn gather(&mut self, peer: PeerId) {
+        self.write(peer, |connection, _| connection.is_gathering = true);
     }
 
-    #[inline(never)]
-    fn receive_from(&mut self, peer: PeerId) -> Option<Frame> {
-        // Backwards, because a connection that has ended leaves the list.
-        for index in (0..self.peers[peer as usize].connections.len()).rev() {
-            let key = self.peers[peer as usize].connections[index];
-            self.fill(key);
-            if let Some(frame) = self.frame(key) {
+    pub fn push(&mut self, peer: PeerId) {
+        self.write(peer, Connection::push);
+    }
+
+    /// Reads from a connection, and closes it if it has ended.
+    fn fill(&mut self, peer: PeerId) {
+        let Some(connection) = self.connection(peer) else { return };
+        match connection.fill() {
+            Ok(()) if connection.is_queued || connection.inbox.frame().is_none() => {}
+            Ok(()) => {
+                connection.is_queued = true;
+                self.readable.push_back(peer);
+            }
+            Err(cause) => match cause.kind() {
+                io::ErrorKind::TimedOut
+                | io::ErrorKind::HostUnreachable
+                | io::ErrorKind::NetworkUnreachable => {
+                    self.lose_to_silence(peer);
+                }
+                _ => self.lose(peer, |host| format!("{cause}, on {host}")),
+            },
+        }
+    }
+
+    fn frame(&mut self, peer: PeerId) -> Option<Frame> {
+        let (header, payload) = self.connection(peer)?.inbox.frame()?;
+        Some(Frame { peer, header, payload })
+    }
+
+    /// A frame that has been read already, taking peers in turn.
+    pub fn buffered(&mut self) -> Option<Frame> {
+        while let Some(&peer) = self.readable.front() {
+            if let Some(frame) = self.frame(peer) {
+                self.readable.rotate_left(1);
                 return Some(frame);
             }
+            self.readable.pop_front();
+            if let Some(connection) = self.connection(peer) {
+                connection.is_queued = false;
+            }
         }
+        // The rank has caught up, and may be about to wait for what it was sending.
+        self.polls = self.polls.wrapping_add(1);
         None
     }
 
-    #[inline(never)]
-    fn release(&mut self, _peer: PeerId) {
-        let connection = &mut self.connections[self.current];
-        let len = connection.inbox.frame().map_or(0, |(_, payload)| wire::PREFIX + payload.len());
-        connection.inbox.consume(len);
-        if !connection.has_frame() {
-            self.readable.retain(|&key| key != self.current);
+    /// Reads what has arrived, in the way that costs least.
+    pub fn poll(&mut self) {
+        if self.open.len() > READ_IN_TURN || self.blocked > 0 {
+            self.attend();
+        } else {
+            // Backwards, because a connection that has ended leaves the list.
+            (0..self.open.len()).rev().for_each(|index| self.fill(self.open[index]));
+            self.take_news();
         }
     }
 
-    fn service(&mut self) -> io::Result<bool> {
-        let ready = self.poller.ready()?;
-        for &token in &ready {
+    fn take_news(&mut self) {
+        while let Some(news) = self.news.take() {
+            self.adopt(news);
+        }
+    }
+
+    /// Acts on the sockets that are ready. Returns whether any was.
+    fn attend(&mut self) -> bool {
+        let ready = self.poller.wait(Some(Duration::ZERO), |event| (event.data.u64(), event.flags));
+        let ready = ready.expect("the poller is open");
+        for &(token, flags) in &ready {
             if token == LISTENER {
-                self.admit()?;
-            } else if self.connections.contains(token as usize) {
-                self.flush(token as usize);
-                self.fill(token as usize);
+                self.news.hush();
+                self.take_news();
+            } else if token != GUEST {
+                if flags.contains(EventFlags::OUT) {
+                    self.write(token as PeerId, |connection, polls| connection.write(&[], polls));
+                }
+                if flags != EventFlags::OUT {
+                    self.fill(token as PeerId);
+                }
             }
         }
-        if !self.lost.is_empty() {
-            // A peer's last frames may be on a connection that it opened just before it ended.
-            self.admit()?;
+        ready.iter().any(|&(token, _)| token != GUEST)
+    }
+
+    pub fn receive_from(&mut self, peer: PeerId) -> Option<Frame> {
+        self.frame(peer).or_else(|| {
+            self.polls = self.polls.wrapping_add(1);
+            self.fill(peer);
+            self.frame(peer)
+        })
+    }
+
+    /// # Safety
+    /// As for [`Link::place`](crate::Link::place).
+    pub unsafe fn place(&mut self, peer: PeerId, into: *mut u8) {
+        if let Some(connection) = self.connection(peer) {
+            // SAFETY: the caller's contract.
+            unsafe { connection.inbox.place(into) };
         }
-        Ok(!ready.is_empty())
     }
 
-    fn take_lost(&mut self) -> Option<(PeerId, io::Error)> {
-        let drained = |(peer, _): &(PeerId, _)| self.peers[*peer as usize].connections.is_empty();
-        Some(self.lost.swap_remove(self.lost.iter().position(drained)?))
+    pub fn release(&mut self, peer: PeerId) {
+        if let Some(connection) = self.connection(peer) {
+            connection.inbox.release();
+        }
     }
 
-    fn is_flushed(&self) -> bool {
-        self.unflushed == 0
+    pub fn service(&mut self) -> bool {
+        let moved = self.attend();
+        if self.checked.elapsed() >= CHECK_INTERVAL {
+            self.checked = Instant::now();
+            for peer in self.open.clone() {
+                let timeout = self.timeout;
+                if self.connection(peer).is_some_and(|open| health::is_silent(&open.stream, timeout)) {
+                    self.lose_to_silence(peer);
+                }
+            }
+        }
+        moved
     }
 
-    fn events(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.poller.descriptor())
+    pub fn take_lost(&mut self) -> Option<(PeerId, io::Error)> {
+        self.lost.pop()
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.blocked == 0
+    }
+
+    pub fn may_end(&self) -> bool {
+        let is_undelivered = |peer: &&PeerId| match &self.peers[**peer as usize].state {
+            State::Open(connection) => !health::is_delivered(&connection.stream),
+            _ => false,
+        };
+        // All are asked, since asking also acknowledges.
+        self.is_flushed() && self.open.iter().filter(is_undelivered).count() == 0
+    }
+}
+
+impl Drop for Tcp {
+    fn drop(&mut self) {
+        self.orders.send(Order::Stop);
+        self.doorman.take().map(JoinHandle::join);
     }
 }

@@ -56,7 +56,7 @@ impl Core {
         let request = &self.requests[id];
         let (peer, len) = (request.route.peer, request.transfer.end);
         let into = request.region.on_gpu().map(|into| into.slice(0, len));
-        if len == 0 || request.fold.is_some() || !self.link.is_local() {
+        if len == 0 || request.fold.is_some() || !self.link.is_local(peer) {
             return false;
         }
         let routes: &[_] = match (&source, &into) {

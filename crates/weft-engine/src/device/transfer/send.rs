@@ -23,7 +23,8 @@ impl Core {
     /// One kernel beats a copy to the host and one back even for a few bytes, unless processes take turns.
     #[cold]
     pub(crate) fn gpu_source(&self, id: RequestId) -> Option<Source> {
-        let data = self.requests[id].region.on_gpu().filter(|_| self.link.is_local())?;
+        let request = &self.requests[id];
+        let data = request.region.on_gpu().filter(|_| self.link.is_local(request.route.peer))?;
         let source = Source::of(&data);
         let is_quick = data.bytes() > 0 && data.gpu().card().concurrent && source.export().is_some();
         (data.bytes() > FRAME || is_quick).then_some(source)

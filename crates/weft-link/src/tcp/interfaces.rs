@@ -1,0 +1,149 @@
+//! At which addresses a rank listens, and in which order it tries a peer's.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+
+use if_addrs::IfAddr;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+
+/// An address of this node.
+#[derive(Clone)]
+pub struct Interface {
+    name: String,
+    address: IpAddr,
+    /// How many leading bits the addresses of its subnet have in common.
+    prefix: u32,
+}
+
+impl Interface {
+    /// All of them.
+    pub fn all() -> io::Result<Vec<Self>> {
+        let describe = |found: if_addrs::Interface| {
+            let prefix = match &found.addr {
+                IfAddr::V4(address) => address.prefixlen,
+                IfAddr::V6(address) => address.prefixlen,
+            };
+            Self { address: found.ip(), name: found.name, prefix: prefix.into() }
+        };
+        Ok(if_addrs::get_if_addrs()?.into_iter().map(describe).collect())
+    }
+
+    /// Whether `pattern` is its name, the start of that and a `*`, its address, or a subnet that holds that.
+    fn matches(&self, pattern: &str) -> bool {
+        let (address, prefix) = pattern.split_once('/').unwrap_or((pattern, "128"));
+        match (address.parse(), prefix.parse(), pattern.strip_suffix('*')) {
+            (Ok(subnet), Ok(prefix), _) => is_within(self.address, subnet, prefix),
+            (.., Some(start)) => self.name.starts_with(start),
+            _ => self.name == pattern,
+        }
+    }
+}
+
+fn is_within(address: IpAddr, subnet: IpAddr, prefix: u32) -> bool {
+    let differing = match (address, subnet) {
+        (IpAddr::V4(a), IpAddr::V4(b)) => u128::from(a.to_bits() ^ b.to_bits()) << 96,
+        (IpAddr::V6(a), IpAddr::V6(b)) => a.to_bits() ^ b.to_bits(),
+        _ => return false,
+    };
+    differing.leading_zeros() >= prefix
+}
+
+/// The addresses to tell other nodes, best first: those that `wanted` lists, or else all, by `speed`.
+pub fn offer(own: &[Interface], wanted: &str, speed: impl Fn(&str) -> u64) -> io::Result<Vec<IpAddr>> {
+    let patterns: Vec<_> = wanted.split([',', ' ', '\t']).filter(|pattern| !pattern.is_empty()).collect();
+    let place = |interface: &Interface| patterns.iter().position(|pattern| interface.matches(pattern));
+    let is_offered = |own: &&Interface| {
+        if patterns.is_empty() { !own.address.is_loopback() } else { place(own).is_some() }
+    };
+    let mut offered: Vec<_> = own.iter().filter(is_offered).collect();
+    offered
+        .sort_by_cached_key(|own| (place(own), std::cmp::Reverse(speed(&own.name)), own.address.is_ipv6()));
+    match (offered.is_empty(), patterns.is_empty()) {
+        (false, _) => Ok(offered.iter().map(|own| own.address).collect()),
+        (true, true) => Ok(vec![Ipv4Addr::LOCALHOST.into()]),
+        (true, false) => {
+            let present: Vec<_> = own.iter().map(|own| format!("{} {}", own.name, own.address)).collect();
+            Err(io::Error::other(format!("WEFT_INTERFACES={wanted:?} names none of {}", present.join(", "))))
+        }
+    }
+}
+
+/// A peer's addresses in the order to try them: those on one of our subnets first.
+///
+/// One that is ours as well, as a container bridge's is, leads back here. If all are, so does the peer.
+pub fn candidates(own: &[Interface], theirs: &[SocketAddr]) -> Vec<SocketAddr> {
+    let is_ours = |theirs: &SocketAddr| own.iter().any(|own| own.address == theirs.ip());
+    let is_here = theirs.iter().all(is_ours);
+    let mut tried: Vec<_> = theirs.iter().copied().filter(|theirs| is_here || !is_ours(theirs)).collect();
+    tried.sort_by_key(|theirs| !own.iter().any(|own| is_within(theirs.ip(), own.address, own.prefix)));
+    tried
+}
+
+pub fn socket(address: IpAddr) -> io::Result<std::os::fd::OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    Ok(net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?)
+}
+
+/// Listens on a free port at `address`.
+pub fn listen(address: IpAddr) -> io::Result<TcpListener> {
+    let socket = socket(address)?;
+    if address.is_ipv6() {
+        sockopt::set_ipv6_v6only(&socket, false)?;
+    }
+    net::bind(&socket, &SocketAddr::new(address, 0))?;
+    net::listen(&socket, i32::MAX)?;
+    Ok(socket.into())
+}
+
+/// The address that stands for all of `addresses`.
+pub fn wildcard(addresses: &[IpAddr]) -> IpAddr {
+    if addresses.iter().all(IpAddr::is_ipv4) {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node() -> Vec<Interface> {
+        let interface = |(name, address, prefix): (&str, &str, u32)| Interface {
+            name: name.into(),
+            address: address.parse().unwrap(),
+            prefix,
+        };
+        let all = [
+            ("lo", "127.0.0.1", 8),
+            ("docker0", "172.17.0.1", 16),
+            ("eth0", "fd00::1", 64),
+            ("eth0", "10.0.0.1", 24),
+            ("ib0", "10.1.0.1", 16),
+        ];
+        all.map(interface).into()
+    }
+
+    fn offered(wanted: &str) -> io::Result<String> {
+        let speed = |name: &str| ["eth0", "ib0"].iter().position(|&fast| fast == name).map_or(0, |at| at + 1);
+        Ok(format!("{:?}", offer(&node(), wanted, |name| speed(name) as u64)?))
+    }
+
+    #[test]
+    fn the_fastest_interface_is_offered_first_unless_others_are_named() {
+        assert_eq!(offered("").unwrap(), "[10.1.0.1, 10.0.0.1, fd00::1, 172.17.0.1]");
+        assert_eq!(offered(" eth0,\tib*, absent").unwrap(), "[10.0.0.1, fd00::1, 10.1.0.1]");
+        assert_eq!(offered("FD00::/8,10.1.0.0/16,127.0.0.1").unwrap(), "[fd00::1, 10.1.0.1, 127.0.0.1]");
+        assert!(offered("eth7").unwrap_err().to_string().contains("names none of lo 127.0.0.1, docker0"));
+    }
+
+    #[test]
+    fn an_address_that_is_ours_too_is_a_last_resort() {
+        let order = |theirs: &[&str]| {
+            let theirs: Vec<_> = theirs.iter().map(|address| address.parse().unwrap()).collect();
+            format!("{:?}", candidates(&node(), &theirs))
+        };
+        assert_eq!(order(&["172.17.0.1:1", "10.9.0.2:1", "10.0.0.2:1"]), "[10.0.0.2:1, 10.9.0.2:1]");
+        assert_eq!(order(&["10.0.0.1:1"]), "[10.0.0.1:1]");
+    }
+}

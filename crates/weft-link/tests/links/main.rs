@@ -1,0 +1,6 @@
+//! The links, driven directly.
+
+mod conformance;
+mod hosts;
+mod strangers;
+mod support;
