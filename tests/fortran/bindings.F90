@@ -16,7 +16,7 @@
 #define CHECK(condition) call check(condition, __LINE__)
 
 module checks
-  use, intrinsic :: iso_c_binding, only: c_ptr, c_f_pointer, c_associated, c_loc
+  use, intrinsic :: iso_c_binding, only: c_ptr, c_f_pointer, c_loc
 #if defined(F08)
   use mpi_f08
 #elif !defined(MPIF)
@@ -288,7 +288,7 @@ contains
     call MPI_Buffer_attach(space, 4000, e)
 #ifdef F08
     call MPI_Buffer_detach(address, bytes)
-    CHECK(c_associated(address, c_loc(space)))
+    CHECK(transfer(address, 0_wide) == transfer(c_loc(space), 0_wide))
 #else
     space(:2) = 5
     call MPI_Buffer_detach(space, bytes, e)

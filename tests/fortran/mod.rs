@@ -1,11 +1,11 @@
-//! Fortran programs, built with `mpifort` and through the build systems.
+//! Fortran programs, built with `mpifort`.
 
 use std::io::Write;
 
 use super::*;
 
 /// Whether these are all installed. If not, it says that the test is skipped.
-fn have(programs: &[&str]) -> bool {
+pub fn have(programs: &[&str]) -> bool {
     let missing = programs.iter().find(|program| Command::new(program).arg("--version").output().is_err());
     // Straight to the stream, since the harness hides what a passing test prints.
     missing.inspect(|program| _ = writeln!(std::io::stderr(), "skipped: no {program}")).is_none()
@@ -23,7 +23,7 @@ fn mpifort(folder: &TempDir) -> Command {
 }
 
 fn passes(folder: &TempDir, program: &str) {
-    succeed(launcher("shm", 3).arg(folder.path().join(program)), &passed(3));
+    succeed(launcher("shm", 3).current_dir(folder).arg(folder.path().join(program)), &passed(3));
 }
 
 #[test]
@@ -36,6 +36,8 @@ fn each_binding_on_each_abi() {
             succeed(compiler.arg(source("bindings.F90")), "");
             passes(&folder, "a.out");
         }
+        succeed(mpifort(&folder).args(["--abi", abi, "-O1"]).arg(source("sections.f90")), "");
+        passes(&folder, "a.out");
         let mut mpicc = Command::new(tool("mpicc"));
         succeed(mpicc.current_dir(&folder).args(["--abi", abi, "-c"]).arg(source("mixed.c")), "");
         succeed(mpifort(&folder).args(["--abi", abi, "mixed.o"]).arg(source("mixed.f")), "");
@@ -69,35 +71,27 @@ fn a_compiler_that_fails_is_named() {
 }
 
 #[test]
-fn cmake_finds_all_three_bindings() {
-    if !have(&["gfortran", "cmake", "make"]) {
+fn flang_builds_both_modules() {
+    let flang = "flang-new-19";
+    if !have(&[flang]) {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
-    let cmake = || {
-        let mut command = Command::new("cmake");
-        command.current_dir(&folder).env("XDG_CACHE_HOME", folder.path()).env("MPI_HOME", tool(".."));
-        command
-    };
-    succeed(cmake().arg(source("")), "");
-    succeed(cmake().args(["--build", "."]), "");
-    passes(&folder, "modern");
-}
-
-#[test]
-fn pkg_config_serves_c_and_fortran() {
-    if !have(&["gfortran", "pkg-config"]) {
-        return;
-    }
-    let folder = tempfile::tempdir().unwrap();
-    for (compiler, package, file) in
-        [("gfortran", "mpi-fort", "modern.f90"), ("cc", "mpi-c", "../standard/probe.c")]
-    {
-        let mut shell = Command::new("sh");
-        shell
-            .args(["-c", r#""$0" "$2" $(pkg-config --cflags --libs "$1")"#, compiler, package])
-            .arg(source(file));
-        succeed(shell.current_dir(&folder).env("PKG_CONFIG_PATH", tool("../lib/pkgconfig")), "");
+    for words in [&["bindings.F90"][..], &["bindings.F90", "-DF08"], &["modern.f90"], &["sections.f90"]] {
+        succeed(mpifort(&folder).env("WEFT_FC", flang).arg(source(words[0])).args(&words[1..]).arg("-w"), "");
         passes(&folder, "a.out");
     }
+}
+
+/// Compilers whose descriptors Weft does not know get these. gfortran stands in for them, under another name.
+#[test]
+fn the_modules_without_descriptors_work_too() {
+    if !have(&["gfortran"]) {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let other = r#"sh -c '[ "$1" = --version ] || exec gfortran "$@"' sh"#;
+    let flags = ["-DF08", "-ffree-line-length-none"];
+    succeed(mpifort(&folder).env("WEFT_FC", other).args(flags).arg(source("bindings.F90")), "");
+    passes(&folder, "a.out");
 }

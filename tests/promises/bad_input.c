@@ -95,3 +95,11 @@ TEST(no_items_need_no_datatype) {
                         MPI_STATUS_IGNORE),
            MPI_SUCCESS);
 }
+
+TEST(one_set_of_blocks_for_sending_and_receiving) {
+  forgive();
+  int one = 1, zero = 0;
+  REFUSED(MPI_Alltoallv(in, &one, &zero, MPI_INT, in, &one, &zero, MPI_INT, MPI_COMM_SELF), MPI_ERR_BUFFER,
+          "MPI_IN_PLACE");
+  CHECK(!MPI_Alltoallv(in, &zero, &zero, MPI_INT, in, &zero, &zero, MPI_INT, MPI_COMM_SELF));
+}

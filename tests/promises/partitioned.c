@@ -66,3 +66,14 @@ TEST(threads_mark_partitions_while_one_waits) {
   CONSUME(got, 4000, previous);
   MPI_Request_free(&requests[0]), MPI_Request_free(&requests[1]), free(data);
 }
+
+#ifndef MPI_ABI_VERSION
+TEST(the_vendors_counts_have_64_bits) {
+  int item;
+  MPI_Request request;
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+  CHECK(MPI_Psend_init(&item, 4, (MPI_Count)1 << 62, MPI_INT, next, 0, WORLD, MPI_INFO_NULL, &request) ==
+        MPI_ERR_COUNT);
+  MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_ARE_FATAL);
+}
+#endif

@@ -66,6 +66,10 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
     for command in COMMANDS {
         symlink("weft", tree.join("bin").join(command))?;
     }
+    // Meson takes the newest library among all names of a wrapper. Some file systems take this one for mpicc.
+    if !tree.join("bin/mpiCC").exists() {
+        symlink("weft", tree.join("bin/mpiCC"))?;
+    }
     copy(&target()?.join("audit/libweft_audit.so"), &tree.join("lib/weft"))?;
     copy(&built.join("libweft.so"), &tree.join("lib"))?;
     let cc = env::var("CC").unwrap_or_else(|_| "cc".to_owned());

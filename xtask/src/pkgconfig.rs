@@ -16,10 +16,10 @@ pub fn stage(prefix: &Path) -> Result<()> {
     };
     let folder = prefix.join("lib/pkgconfig");
     fs::create_dir_all(&folder)?;
-    // The names that start with mpi are Debian's.
+    // The names that start with mpi are Debian's, and Meson asks for those that start with ompi.
     for (names, language, includes, libraries) in [
-        ("mpi mpi-c mpi-cxx weft", "C and C++", "", String::new()),
-        ("mpi-fort weft-fort", "Fortran", includes, format!("{archive}-lweft_fortran ")),
+        ("mpi mpi-c mpi-cxx ompi-c ompi-cxx weft", "C and C++", "", String::new()),
+        ("mpi-fort ompi-fort weft-fort", "Fortran", includes, format!("{archive}-lweft_fortran ")),
     ] {
         let text = format!(
             "prefix=${{pcfiledir}}/../..\nincludedir=${{prefix}}/include\nlibdir=${{prefix}}/lib\n\n\

@@ -12,12 +12,14 @@ use anyhow::{Context, Result, ensure};
 /// The static library with the modules' object file, which few programs draw on.
 pub const LIBRARY: &str = "weft_modules";
 
-/// The folder with the modules that `source` holds and their library, as `compiler` makes them.
-pub fn compiled(source: &Path, compiler: impl Fn() -> Result<Command>) -> Result<PathBuf> {
+/// The folder with the modules and their library, as `compiler` makes them from the source in `include`.
+pub fn compiled(include: &Path, compiler: impl Fn() -> Result<Command>) -> Result<PathBuf> {
     let mut asking = compiler()?;
     let version = asking.arg("--version").stdin(Stdio::null()).output().with_context(|| {
         format!("cannot run the Fortran compiler {:?}; WEFT_FC names another", asking.get_program())
     })?;
+    let is_known = has_known_descriptors(&String::from_utf8_lossy(&version.stdout));
+    let source = &include.join(if is_known { "mpi-ts.f90" } else { "mpi.f90" });
     let text = fs::read(source).with_context(|| format!("cannot read {}", source.display()))?;
     let mut key = DefaultHasher::new();
     (asking.get_program(), asking.get_args().collect::<Vec<_>>(), version.stdout, text).hash(&mut key);
@@ -58,9 +60,36 @@ pub fn compiled(source: &Path, compiler: impl Fn() -> Result<Command>) -> Result
     }
 }
 
+/// Whether Weft can read the array descriptors of the compiler that says this of itself.
+fn has_known_descriptors(banner: &str) -> bool {
+    let line = banner.lines().next().unwrap_or_default();
+    let major_after = |mark| line.split_once(mark)?.1.split('.').next()?.parse::<u32>().ok();
+    line.starts_with("GNU Fortran") && major_after(") ") >= Some(12)
+        || line.contains("flang") && major_after("version ") >= Some(19)
+}
+
 fn cache() -> Result<PathBuf> {
     let named = env::var_os("XDG_CACHE_HOME").filter(|value: &OsString| !value.is_empty()).map(PathBuf::from);
     let shared = named.or_else(|| Some(env::home_dir()?.join(".cache")));
     Ok(path::absolute(shared.context("set XDG_CACHE_HOME to a folder for Fortran modules")?)?
         .join("weft/modules"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_compilers_whose_descriptors_are_known_get_them() {
+        for (banner, is_known) in [
+            ("GNU Fortran (Debian 12.2.0-14+deb12u1) 12.2.0\nCopyright", true),
+            ("GNU Fortran (GCC) 8.5.0 20210514 (Red Hat 8.5.0-22)", false),
+            ("Debian flang-new version 19.1.7 (3~deb12u1)", true),
+            ("AMD clang version 19.0.0", false),
+            ("ifx (IFX) 2025.0.4 20241205", false),
+            ("\nnvfortran 24.11-0 64-bit target", false),
+        ] {
+            assert_eq!(has_known_descriptors(banner), is_known, "{banner}");
+        }
+    }
 }

@@ -58,7 +58,7 @@ pub fn main(language: Language, front: Front, args: &[OsString]) -> Result<u8> {
     let mut modules = None;
     if language == Language::Fortran && !matches!(call.query, Some("command" | "version")) {
         let (c, library) = (&interfaces[0], fortran_library(call.abi));
-        let folder = modules::compiled(&c.include.join("mpi.f90"), || process(&compiler))?;
+        let folder = modules::compiled(&c.include, || process(&compiler))?;
         let fortran = Interface { include: folder.clone(), folder: c.folder.clone(), library };
         interfaces.insert(0, fortran);
         modules = Some(folder);

@@ -13,5 +13,4 @@ EACH_NUMBER(RANKS)
     ALIAS(__mpi_f08_types_MOD_ompi_##kind##_op_eq, equal) \
     ALIAS(__mpi_f08_types_MOD_ompi_##kind##_op_ne, unequal)
 EACH_HANDLE(MODULE_OPERATORS)
-CALLBACKS(__mpi_f08_callbacks_MOD_mpi, )
 ALIAS(mpi_f_sync_reg_f08_, nothing)

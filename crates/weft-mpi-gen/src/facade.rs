@@ -4,6 +4,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use crate::constants::handles;
+use crate::fortran::Buffers;
 use crate::functions::functions;
 use crate::{Abi, fortran, header, join};
 
@@ -92,7 +93,8 @@ impl Facade {
         fs::write(include.join("mpi.h"), header(self.abi))?;
         fs::write(include.join("mpi-ext.h"), EXTENSIONS)?;
         fs::write(include.join("mpif.h"), fortran::include_file(self.abi))?;
-        fs::write(include.join("mpi.f90"), fortran::modules(self.abi))?;
+        fs::write(include.join("mpi.f90"), fortran::modules(self.abi, Buffers::Addresses))?;
+        fs::write(include.join("mpi-ts.f90"), fortran::modules(self.abi, Buffers::Descriptors))?;
         let facade = weft_facade::Facade {
             folder: &lib,
             include: &include,
@@ -125,7 +127,7 @@ impl Facade {
             None => "    0,".to_owned(),
         });
         let functions = functions();
-        let exports = functions.iter().flat_map(|function| function.exports()).enumerate();
+        let exports = functions.iter().flat_map(|function| function.exports(self.abi)).enumerate();
         TEMPLATE
             .replace("@ABI@", self.abi.name())
             .replace("@OBJECTS@", &objects.collect::<String>())

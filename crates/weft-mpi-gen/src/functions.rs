@@ -1,7 +1,7 @@
 //! Reads `table/functions.txt`, and derives the forms that it only marks.
 
 use crate::kinds::Kind;
-use crate::sections;
+use crate::{Abi, sections};
 
 pub const TABLE: &str = include_str!("../table/functions.txt");
 
@@ -71,6 +71,7 @@ pub struct Function {
     pub hot: bool,
     pub quiet: bool,
     pub twinned: bool,
+    widened: bool,
 }
 
 impl Function {
@@ -87,11 +88,13 @@ impl Function {
             hot: false,
             quiet: false,
             twinned: false,
+            widened: false,
         };
         let (mut builder, mut collective) = (stem.to_lowercase(), false);
         for mark in marks.split_whitespace() {
             match mark {
                 "large" => function.twinned = true,
+                "widened" => function.widened = true,
                 "collective" => collective = true,
                 "hot" => function.hot = true,
                 "quiet" => function.quiet = true,
@@ -123,10 +126,10 @@ impl Function {
         form
     }
 
-    /// Each C name, and whether it is the large-count twin's.
-    pub fn exports(&self) -> impl Iterator<Item = (String, bool)> {
+    /// Each C name, and whether it takes large counts.
+    pub fn exports(&self, abi: Abi) -> impl Iterator<Item = (String, bool)> {
         let twin = self.twinned.then(|| (format!("{}_c", self.name), true));
-        [(self.name.clone(), false)].into_iter().chain(twin)
+        [(self.name.clone(), self.widened && abi != Abi::Standard)].into_iter().chain(twin)
     }
 }
 

@@ -18,7 +18,7 @@ pub fn header(abi: Abi) -> String {
         .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
         .replace("@TYPES@", TYPES[abi as usize])
         .replace("@CONSTANTS@", &constants)
-        .replace("@FUNCTIONS@", &(prototypes("") + "\n" + &prototypes("P")))
+        .replace("@FUNCTIONS@", &(prototypes("", abi) + "\n" + &prototypes("P", abi)))
 }
 
 fn define(constant: &Constant, sort: Sort, abi: Abi) -> Option<String> {
@@ -35,10 +35,10 @@ fn define(constant: &Constant, sort: Sort, abi: Abi) -> Option<String> {
     })
 }
 
-fn prototypes(prefix: &str) -> String {
+fn prototypes(prefix: &str, abi: Abi) -> String {
     let mut text = String::new();
     for function in functions() {
-        for (name, large) in function.exports() {
+        for (name, large) in function.exports(abi) {
             let parameters = join(&function.parameters, ", ", |parameter| parameter.declare(large));
             let call =
                 format!("{prefix}{name}({})", if parameters.is_empty() { "void" } else { &parameters });

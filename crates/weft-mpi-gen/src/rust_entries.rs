@@ -21,7 +21,7 @@ pub fn rust_entries() -> String {
     for abi in Abi::ALL {
         let (mut entries, mut table) = (String::new(), Vec::new());
         for function in &functions {
-            for (name, large) in function.exports() {
+            for (name, large) in function.exports(abi) {
                 entries += &entry(function, &name, &names, abi, large);
                 table.push(format!("Entry({name} as *const ())"));
             }
@@ -42,7 +42,7 @@ pub fn rust_entries() -> String {
 pub fn names() -> Vec<String> {
     let mut names = BTreeSet::new();
     for function in functions() {
-        names.extend(function.exports().map(|(name, _)| name));
+        names.extend(function.exports(Abi::Standard).map(|(name, _)| name));
         names.extend(function.parameters.iter().map(|parameter| parameter.name.to_owned()));
     }
     names.into_iter().collect()

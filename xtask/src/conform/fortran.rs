@@ -20,19 +20,24 @@ const QUICK: [&str; 4] = ["xdlu", "xsllt", "xzqr", "xdsep"];
 pub fn wrappers(weft: &Library, tally: &mut Tally) -> Result<()> {
     install(&["gfortran", "libmpich-dev", "mpich", "libopenmpi-dev"])?;
     let builds = [
-        ("mpif90.mpich", "mpif.h", "-DMPIF"),
-        ("mpif90.mpich", "mpi", "-UMPIF"),
-        ("mpif90.openmpi", "mpif.h", "-DMPIF"),
-        ("mpif90.openmpi", "mpi", "-UMPIF"),
-        ("mpif90.openmpi", "mpi_f08", "-DF08"),
+        ("mpif90.mpich", "mpif.h", "bindings.F90 -DMPIF"),
+        ("mpif90.mpich", "mpi", "bindings.F90"),
+        ("mpif90.mpich", "mpi_f08", "bindings.F90 -DF08"),
+        ("mpif90.mpich", "array sections", "sections.f90"),
+        ("mpif90.openmpi", "mpif.h", "bindings.F90 -DMPIF"),
+        ("mpif90.openmpi", "mpi", "bindings.F90"),
+        ("mpif90.openmpi", "mpi_f08", "bindings.F90 -DF08"),
     ];
-    for (wrapper, binding, define) in builds {
+    for (wrapper, binding, words) in builds {
         tally.check(&format!("{binding} built by {wrapper}"), || {
             let folder = tempfile::tempdir()?;
             let mut compiler = Command::new(wrapper);
-            compiler.args([define, "-O0", "-fallow-argument-mismatch", "-ffree-line-length-none"]);
-            capture(compiler.arg(root().join("tests/fortran/bindings.F90")).current_dir(&folder))?;
-            let output = capture(weft.launcher(3, TIME_LIMIT).arg(folder.path().join("a.out")))?;
+            compiler.args(["-O0", "-fallow-argument-mismatch", "-ffree-line-length-none"]);
+            let (source, define) = words.split_once(' ').map_or((words, None), |(a, b)| (a, Some(b)));
+            capture(
+                compiler.arg(root().join("tests/fortran").join(source)).args(define).current_dir(&folder),
+            )?;
+            let output = capture(weft.launcher(3, TIME_LIMIT).arg("./a.out").current_dir(&folder))?;
             ensure!(output.ends_with("passed on 3 ranks of Weft\n"), "{}", tail(&output));
             Ok(())
         });

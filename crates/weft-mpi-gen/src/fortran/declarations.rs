@@ -1,7 +1,7 @@
 //! Writes `mpif.h` and the source of the modules.
 
 use super::sentinels::sentinels;
-use super::{List, interfaces};
+use super::{Buffers, List, interfaces};
 use crate::constants::{Sort, families, handle_kinds};
 use crate::{Abi, join};
 
@@ -11,8 +11,9 @@ const HANDLE: &str = include_str!("../../fortran/handle.f90.in");
 const ERRHANDLER: &str = include_str!("../../fortran/errhandler.f90.in");
 const ATTRIBUTE: &str = include_str!("../../fortran/attribute.f90.in");
 const SIZEOF: &str = include_str!("../../fortran/sizeof.f90.in");
+const SIZEOF_ANY: &str = include_str!("../../fortran/sizeof_any.f90.in");
 
-/// The types that `MPI_Sizeof` takes, by their names in the facade. Not every compiler has wider ones.
+/// The types that `MPI_Sizeof` takes without descriptors, by their names in the facade. Not every compiler has wider ones.
 const NUMBERS: [(&str, &str); 10] = [
     ("character", "character"),
     ("logical", "logical"),
@@ -29,11 +30,12 @@ const NUMBERS: [(&str, &str); 10] = [
 /// The text of `mpif.h`, which is valid in both source forms.
 pub fn include_file(abi: Abi) -> String {
     let declarations = constants(abi, false, false) + &constants(abi, true, false) + &variables(abi, false);
+    let declarations = declarations + &subarrays(false);
     INCLUDE_FILE.replace("@DECLARATIONS@", &join(declarations.lines(), "\n", |line| format!("    {line}")))
 }
 
 /// The source of the modules `mpi` and `mpi_f08`.
-pub fn modules(abi: Abi) -> String {
+pub fn modules(abi: Abi, buffers: Buffers) -> String {
     let fields = ["MPI_F_SOURCE", "MPI_F_TAG", "MPI_F_ERROR"].map(|name| (value(name, abi), name));
     let status = join(0..value("MPI_F_STATUS_SIZE", abi), "\n", |index| {
         match fields.iter().find(|field| field.0 == index) {
@@ -45,17 +47,19 @@ pub fn modules(abi: Abi) -> String {
     let attributes = join([("Comm", "Comm"), ("Type", "Datatype"), ("Win", "Win")], "", |(stem, kind)| {
         ATTRIBUTE.replace("@STEM@", stem).replace("@KIND@", kind)
     });
+    let is_described = buffers == Buffers::Descriptors;
+    let each_size =
+        || join(NUMBERS, "", |(name, kind)| SIZEOF.replace("@NAME@", name).replace("@TYPE@", kind));
+    let shared =
+        |modern| constants(abi, true, modern) + &variables(abi, modern) + &subarrays(modern && is_described);
     MODULES
         .replace("@CALLBACKS@", &(handlers + &attributes))
-        .replace(
-            "@SIZEOF@",
-            &join(NUMBERS, "", |(name, kind)| SIZEOF.replace("@NAME@", name).replace("@TYPE@", kind)),
-        )
+        .replace("@SIZEOF@", &if is_described { SIZEOF_ANY.to_owned() } else { each_size() })
         .replace("@CONSTANTS@", &constants(abi, false, false))
         .replace("@STATUS@", &status)
         .replace("@HANDLE_TYPES@", &join(handle_kinds(), "\n", |kind| HANDLE.replace("@KIND@", kind)))
-        .replace("@PLAIN@", &(constants(abi, true, false) + &variables(abi, false) + &interfaces::plain()))
-        .replace("@MODERN@", &(constants(abi, true, true) + &variables(abi, true) + &interfaces::modern()))
+        .replace("@PLAIN@", &(shared(false) + &interfaces::plain()))
+        .replace("@MODERN@", &(shared(true) + &interfaces::modern(buffers)))
 }
 
 /// A number from the table of constants, as a default `INTEGER` holds it.
@@ -73,8 +77,6 @@ fn value(name: &str, abi: Abi) -> i32 {
 /// Declares either the predefined handles or the other constants. No line is over 68 columns.
 fn constants(abi: Abi, handles: bool, modern: bool) -> String {
     let (absent, shorter, offsets) = (List::new("absent"), List::new("shorter"), List::new("offsets"));
-    let declare =
-        |kind: &str, name: &str, value: &str| format!("  {kind} {name}\n  parameter ({name}={value})\n");
     let mut text = String::new();
     for family in families() {
         for constant in family.members.iter().filter(|constant| !absent.has(constant.name)) {
@@ -103,10 +105,15 @@ fn constants(abi: Abi, handles: bool, modern: bool) -> String {
     for (name, bytes) in [("INTEGER", "4"), ("ADDRESS", "8"), ("OFFSET", "8"), ("COUNT", "8")] {
         text += &declare("integer", &format!("MPI_{name}_KIND"), bytes);
     }
-    for name in ["MPI_SUBARRAYS_SUPPORTED", "MPI_ASYNC_PROTECTS_NONBLOCKING"] {
-        text += &declare("logical", name, ".false.");
-    }
-    text
+    text + &declare("logical", "MPI_ASYNC_PROTECTS_NONBLOCKING", ".false.")
+}
+
+fn declare(kind: &str, name: &str, value: &str) -> String {
+    format!("  {kind} {name}\n  parameter ({name}={value})\n")
+}
+
+fn subarrays(are_supported: bool) -> String {
+    declare("logical", "MPI_SUBARRAYS_SUPPORTED", &format!(".{are_supported}."))
 }
 
 /// Declares the sentinels.

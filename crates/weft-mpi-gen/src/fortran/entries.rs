@@ -5,7 +5,7 @@
 
 use heck::ToUpperCamelCase;
 
-use super::{Flavour, Procedure, Role, is_array, procedures};
+use super::{Buffers, Flavour, List, Procedure, Role, is_array, procedures};
 use crate::functions::Shape;
 use crate::kinds::Kind;
 use crate::rust_entries::number;
@@ -15,6 +15,8 @@ use crate::{Abi, join};
 pub fn rust_entries(names: &[String]) -> String {
     let procedures = procedures();
     let mut text = join(&procedures, "", adapter);
+    let (staged, with_buffers) = (List::new("staged"), procedures.iter().filter(|it| it.has_choice()));
+    text += &join(with_buffers, "", |procedure| described(procedure, &staged, names));
     for abi in Abi::ALL {
         let (mut entries, mut table) = (String::new(), Vec::new());
         for procedure in &procedures {
@@ -27,7 +29,7 @@ pub fn rust_entries(names: &[String]) -> String {
         text += &format!(
             "mod {module} {{\nuse super::*;\n{entries}\
              #[unsafe(no_mangle)] static weft_fortran_{module}: [Entry; {length}] = [\n{table}];\n\
-             #[unsafe(no_mangle)] extern \"C\" fn weft_fortran_{module}_bind(addresses: &[usize; SENTINELS]) \
+             #[unsafe(no_mangle)] extern \"C\" fn weft_fortran_{module}_bind(addresses: &[[usize; 2]; SENTINELS]) \
              {{ fortran::bind(Abi::{abi:?}, addresses) }}\n}}\n"
         );
     }
@@ -89,8 +91,35 @@ fn adapter(procedure: &Procedure) -> String {
     )
 }
 
+/// The adapter for descriptors, which hands addresses to the other one.
+fn described(procedure: &Procedure, staged: &List, names: &[String]) -> String {
+    let (function, name) = (&procedure.function, &procedure.function.name);
+    let choices: Vec<_> =
+        (0..procedure.roles.len()).filter(|&i| procedure.roles[i] == Role::Choice).collect();
+    let buffers = join(&choices, ", ", |&i| {
+        let parameter = &function.parameters[i];
+        let (name, is_writable) = (number(names, parameter.name), parameter.word == "buf");
+        format!("fortran::Choice {{ name: {name}, is_writable: {is_writable}, descriptor: a{i} }}")
+    });
+    let usage = format!(
+        "fortran::Usage {{ keeps: {}, stages: {}, request: {} }}",
+        procedure.keeps_buffers(),
+        function.target.form.is_some() || staged.has(name),
+        procedure.request().map_or("0".to_owned(), |i| format!("a{i}"))
+    );
+    let (words, addresses) = (words(procedure), join(&choices, ", ", |i| format!("a{i}")));
+    let (parameters, work) =
+        (join(&words, "", |word| format!("{word}: usize, ")), format!("{name}({}, call)", words.join(", ")));
+    format!(
+        "#[inline(never)] unsafe fn {name}_described({parameters}call: Call) {{ unsafe {{ \
+         if let Some([{addresses}]) = fortran::contiguous(call, {usage}, &[{buffers}]) {{ return {work}; }} \
+         let work = move |call, addresses: &[usize], ierror| if let &[{addresses}] = addresses {{ {work} }}; \
+         fortran::report(fortran::scattered(call, {usage}, &[{buffers}], &work), ierror) }} }}\n"
+    )
+}
+
 fn entry(procedure: &Procedure, flavour: Flavour, abi: Abi, index: usize, names: &[String]) -> String {
-    let (name, large) = (&procedure.function.name, flavour == Flavour::Large);
+    let (name, large) = (&procedure.function.name, flavour.is_large());
     let language = if procedure.narrow { "NarrowFortran" } else { "Fortran" };
     let call = format!(
         "Call {{ abi: Abi::{abi:?}, name: {}, large: {large}, language: Language::{language} }}",
@@ -100,9 +129,10 @@ fn entry(procedure: &Procedure, flavour: Flavour, abi: Abi, index: usize, names:
     let discard = detached.filter(|_| flavour == Flavour::Plain).map_or(String::new(), |i| {
         format!("let mut unused = 0usize; let a{i} = (&raw mut unused).expose_provenance(); ")
     });
-    let words = words(procedure);
+    let (words, suffix) =
+        (words(procedure), if flavour.buffers() == Buffers::Descriptors { "_described" } else { "" });
     format!(
-        "unsafe extern \"C\" fn entry{index}({}) -> {} {{ {discard}unsafe {{ super::{name}({}{call}) }} }}\n",
+        "unsafe extern \"C\" fn entry{index}({}) -> {} {{ {discard}unsafe {{ super::{name}{suffix}({}{call}) }} }}\n",
         join(&words, ", ", |word| format!("{word}: usize")),
         result(procedure),
         join(&words, "", |word| format!("{word}, ")),

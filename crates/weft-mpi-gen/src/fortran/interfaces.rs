@@ -2,7 +2,7 @@
 
 use heck::ToUpperCamelCase;
 
-use super::{List, Procedure, Role, is_array, procedures};
+use super::{Buffers, List, Procedure, Role, is_array, procedures};
 use crate::functions::{Parameter, Shape};
 use crate::join;
 use crate::kinds::Kind;
@@ -17,6 +17,7 @@ struct Body<'a> {
     /// Whether it is for `mpi_f08`.
     modern: bool,
     large: bool,
+    buffers: Buffers,
     arrays: &'a List,
 }
 
@@ -24,14 +25,14 @@ struct Body<'a> {
 pub fn plain() -> String {
     let (procedures, arrays) = (procedures(), &List::new("arrays"));
     let bodies = join(procedures.iter().filter(|procedure| !procedure.is_large()), "", |procedure| {
-        let body = Body { procedure, modern: false, large: false, arrays };
+        let body = Body { procedure, modern: false, large: false, buffers: Buffers::Addresses, arrays };
         join(["", "P"], "", |prefix| body.write(&format!("{prefix}{}", procedure.function.name)))
     });
     format!("  interface\n{bodies}  end interface\n")
 }
 
 /// The interfaces of `mpi_f08`.
-pub fn modern() -> String {
+pub fn modern(buffers: Buffers) -> String {
     let (procedures, arrays) = (procedures(), &List::new("arrays"));
     let mut text = String::new();
     for procedure in procedures.iter().filter(|procedure| !procedure.narrow) {
@@ -49,8 +50,8 @@ pub fn modern() -> String {
             .chain(twin.filter(|_| procedure.function.twinned).map(|twin| (twin, true)));
         for (generic, large) in forms {
             for prefix in ["", "P"] {
-                let body = Body { procedure, modern: true, large, arrays };
-                let body = body.write(&format!("{prefix}{}", procedure.specific(large)));
+                let body = Body { procedure, modern: true, large, buffers, arrays };
+                let body = body.write(&format!("{prefix}{}", procedure.specific(large, buffers)));
                 text += &format!("  interface {prefix}{generic}\n{body}  end interface\n");
             }
         }
@@ -126,11 +127,10 @@ impl Body<'_> {
     /// Without `target`, gfortran assumes that the call does not keep the address. `asynchronous` has it
     /// refuse to copy a section of a buffer that the program has declared so.
     fn choice(&self, name: &str) -> String {
-        let is_request = |(parameter, role): (&Parameter, Role)| {
-            role == Role::Handle("request") && parameter.shape == Shape::Out
-        };
-        let attribute =
-            if self.modern && self.procedure.dummies().any(is_request) { ", asynchronous" } else { "" };
+        let attribute = if self.modern && self.procedure.request().is_some() { ", asynchronous" } else { "" };
+        if self.buffers == Buffers::Descriptors {
+            return format!("      type(*), target{attribute} :: {name}(..)\n");
+        }
         join(ANY_TYPE, "", |directive| format!("{directive} {name}\n"))
             + &format!("      integer, target{attribute} :: {name}(*)\n")
     }

@@ -67,6 +67,15 @@ enum Role {
     Procedure(&'static str),
 }
 
+/// How `mpi_f08` passes a buffer of any type.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Buffers {
+    /// As every compiler can. It copies an array section with gaps.
+    Addresses,
+    /// As array descriptors, for the compilers whose layout Weft knows.
+    Descriptors,
+}
+
 /// Which module an entry point serves.
 #[derive(Clone, Copy, PartialEq)]
 enum Flavour {
@@ -75,6 +84,20 @@ enum Flavour {
     Modern,
     /// `mpi_f08`, with large counts.
     Large,
+    /// `mpi_f08`, with descriptors.
+    Described {
+        large: bool,
+    },
+}
+
+impl Flavour {
+    fn is_large(self) -> bool {
+        matches!(self, Flavour::Large | Flavour::Described { large: true })
+    }
+
+    fn buffers(self) -> Buffers {
+        if let Flavour::Described { .. } = self { Buffers::Descriptors } else { Buffers::Addresses }
+    }
 }
 
 /// A function as Fortran has it.
@@ -129,12 +152,46 @@ impl Procedure {
     /// Its entry points. The facades and the library both number them in this order.
     fn flavours(&self) -> impl Iterator<Item = Flavour> {
         let modern = self.roles.contains(&Role::Detached).then_some(Flavour::Modern);
-        [Some(Flavour::Plain), modern, self.function.twinned.then_some(Flavour::Large)].into_iter().flatten()
+        let twinned = self.function.twinned;
+        let described =
+            |large: bool| (self.has_choice() && (twinned || !large)).then_some(Flavour::Described { large });
+        let all = [
+            Some(Flavour::Plain),
+            modern,
+            twinned.then_some(Flavour::Large),
+            described(false),
+            described(true),
+        ];
+        all.into_iter().flatten()
+    }
+
+    /// Whether `mpi_f08` has it, with a buffer of any type.
+    fn has_choice(&self) -> bool {
+        !self.narrow && self.roles.contains(&Role::Choice)
+    }
+
+    /// The position of the request that it makes.
+    fn request(&self) -> Option<usize> {
+        let mut parameters = self.function.parameters.iter();
+        parameters
+            .position(|parameter| parameter.kind == Kind::Handle("request") && parameter.shape == Shape::Out)
+    }
+
+    /// Whether a buffer is still in use when it returns.
+    fn keeps_buffers(&self) -> bool {
+        let has_window = self.roles.contains(&Role::Handle("win"));
+        self.request().is_some() || has_window
     }
 
     /// The external procedure behind `mpi_f08`'s generic name (section 19.1.5).
-    fn specific(&self, large: bool) -> String {
-        format!("{}{}_f08", self.function.name, if large { "_c" } else { "" })
+    fn specific(&self, large: bool, buffers: Buffers) -> String {
+        let is_described = buffers == Buffers::Descriptors && self.has_choice();
+        format!(
+            "{}{}_f08{}",
+            self.function.name,
+            if large { "_c" } else { "" },
+            if is_described { "ts" } else { "" }
+        )
     }
 }
 

@@ -8,6 +8,7 @@ mod handle;
 mod int;
 mod optional;
 mod pointer;
+mod section;
 mod status;
 mod text;
 
@@ -17,6 +18,7 @@ pub use handle::{Handle, Handled};
 pub use int::Int;
 pub use optional::Optional;
 pub use pointer::{Address, Array, Callback, Items, Out};
+pub use section::{Descriptor, Section, Stage};
 pub use status::{Field, Status};
 pub use text::{Text, TextOut, Words};
 
@@ -41,6 +43,8 @@ pub enum Language {
     Fortran,
     /// Fortran, in the functions of MPI-1 whose addresses and attributes are default `INTEGER`s.
     NarrowFortran,
+    /// Fortran, in a call that has an array section with gaps.
+    Sections,
 }
 
 /// A parameter of one entry point. It displays as its name.
@@ -62,6 +66,11 @@ impl Parameter {
     #[inline(always)]
     pub fn is_fortran(self) -> bool {
         self.language != Language::C
+    }
+
+    #[inline(always)]
+    pub fn has_sections(self) -> bool {
+        self.language == Language::Sections
     }
 
     /// A handle in this parameter's ABI and language.

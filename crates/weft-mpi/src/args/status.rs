@@ -17,6 +17,10 @@ pub enum Field {
 }
 
 impl Status {
+    pub fn ignored(parameter: Parameter) -> Status {
+        Status(Address { value: 0, parameter })
+    }
+
     #[inline(always)]
     pub fn abi(self) -> Abi {
         self.0.parameter.abi

@@ -14,6 +14,12 @@ pub trait Blocked: Copy {
         None
     }
 
+    /// Refuses one buffer given for both sending and receiving, which would lose data.
+    #[inline(always)]
+    fn check_apart(self, other: Self, _ranks: u32) -> Result {
+        check_apart(self.first(), other.first())
+    }
+
     fn several(self, launch: &mut Launch, count: u32) -> Result<Checked>;
 
     #[inline(always)]
@@ -57,25 +63,26 @@ impl Blocked for Varying {
         self.address
     }
 
+    fn check_apart(self, other: Varying, ranks: u32) -> Result {
+        let is_same = !self.address.is_in_place() && self.repeats(other, ranks)?;
+        if is_same { Err(aliased(self.address, other.address)) } else { Ok(()) }
+    }
+
     fn several(self, launch: &mut Launch, count: u32) -> Result<Checked> {
         self.blocks(count, |block| launch.keep(block)).map(Checked::Each)
     }
 }
 
-/// Refuses one buffer given for both sending and receiving, which would lose data.
+#[cold]
+fn aliased(one: Address, other: Address) -> Error {
+    one.parameter.is(Class::Buffer, format_args!("the same as {}: pass MPI_IN_PLACE", other.parameter))
+}
+
 #[inline(always)]
 fn check_apart(one: Option<Data>, other: Option<Data>) -> Result {
     let Some((one, other)) = one.zip(other) else { return Ok(()) };
     let same = one.address.value == other.address.value && one.datatype.word == other.datatype.word;
-    if same && one.region()?.bytes() > 0 {
-        fail!(
-            Buffer,
-            "{} is the same as {}: pass MPI_IN_PLACE",
-            one.address.parameter,
-            other.address.parameter
-        );
-    }
-    Ok(())
+    if same && one.region()?.bytes() > 0 { Err(aliased(one.address, other.address)) } else { Ok(()) }
 }
 
 /// This rank's own block, which may be in place if the rank also has `all` the blocks.
@@ -145,7 +152,7 @@ pub fn allgather(send: Data, receive: impl Blocked, comm: Handle<Comm>, form: Fo
 
 pub fn alltoall<B: Blocked>(send: B, receive: B, comm: Handle<Comm>, form: Form) -> Result {
     let mut launch = form.on(comm)?;
-    check_apart(send.first(), receive.first())?;
+    send.check_apart(receive, launch.comm.remote().size())?;
     let send = (!launch.is_in_place(send.address())?).then(|| send.check(&mut launch)).transpose()?;
     let receive = receive.check(&mut launch)?;
     launch.run((send, receive), |(send, receive)| Collective::Alltoall {

@@ -35,8 +35,7 @@ impl How {
         let result = pending.finish(engine, status, self != How::Peek);
         match pending {
             _ if self == How::Peek => {}
-            Pending::Object(request)
-                if matches!(**request, Request::Persistent(_) | Request::Partitioned(_)) => {}
+            Pending::Object(request) if request.is_persistent() => {}
             Pending::Object(request) => slot.release(request.id())?,
             _ => slot.set(Request::null()),
         }

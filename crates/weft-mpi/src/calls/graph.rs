@@ -114,7 +114,7 @@ pub fn dist_graph_create_adjacent(
     _reorder: bool,
     out: Slot<Comm>,
 ) -> Result {
-    let (comm, _) = (comm.get()?, info.optional()?);
+    let (comm, _) = (comm.intra()?, info.optional()?);
     let topology = Topology::Distributed {
         sources: edges(comm, indegree.length()?, sources, source_weights)?,
         destinations: edges(comm, outdegree.length()?, destinations, destination_weights)?,
@@ -155,7 +155,7 @@ pub fn dist_graph_create(
     _reorder: bool,
     out: Slot<Comm>,
 ) -> Result {
-    let (comm, _) = (comm.get()?, info.optional()?);
+    let (comm, _) = (comm.intra()?, info.optional()?);
     let sources = sources.read_with(n.length()?, |rank| rank.rank(comm.size()))?;
     let degrees = degrees.read_with(sources.len(), Int::length)?;
     let ends = edges(comm, degrees.iter().sum(), destinations, weights)?;

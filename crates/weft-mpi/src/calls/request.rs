@@ -11,7 +11,11 @@ pub fn start(slot: Slot<Request>) -> Result {
     match entry.map(|entry| &**entry) {
         Some(Request::Persistent(persistent)) if !persistent.is_active() => persistent.start(),
         Some(Request::Partitioned(partitioned)) if !partitioned.transfer.is_active() => partitioned.start(),
-        Some(Request::Persistent(_) | Request::Partitioned(_)) => {
+        Some(Request::Staged(staged)) if staged.persistent().is_some_and(|inner| !inner.is_active()) => {
+            staged.stages.lock().iter_mut().for_each(Stage::load);
+            staged.persistent().map_or(Ok(()), Persistent::start)
+        }
+        Some(request) if request.is_persistent() => {
             Err(handle.parameter.is(Class::Request, "already active"))
         }
         _ => {
@@ -36,7 +40,7 @@ pub fn cancel(slot: Slot<Request>) -> Result {
             Request::General(general) => return general.cancel(),
             // Cancelling one half could not be told from cancelling both, so neither is cancelled.
             Request::Exchange { .. } => return Ok(()),
-            Request::File(..) => return Ok(()),
+            Request::File(..) | Request::Staged(_) => return Ok(()),
             Request::Partitioned(_) | Request::Flush(_) => {
                 return Err(handle.parameter.is(Class::Request, "of a kind that cannot be cancelled"));
             }
@@ -70,6 +74,12 @@ pub fn request_free(slot: Slot<Request>) -> Result {
             detach(*receive);
         }
         Request::File(..) => {}
+        // Only this request can write the copies back, so it waits.
+        Request::Staged(staged) => {
+            engine.wait(|core| (staged.inner.state(core) != State::Running).then_some(()));
+            let finished = pending.finish(engine, Status::ignored(handle.parameter), true);
+            return finished.and(slot.release(request.id()));
+        }
         Request::General(general) => {
             slot.set(Request::null());
             return half_free(&request.hold(), general);

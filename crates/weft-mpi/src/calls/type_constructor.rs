@@ -260,12 +260,20 @@ pub fn type_create_f90_integer(range: Int, new: New) -> Result {
 
 const SINGLE: [i32; 2] = [f32::DIGITS as i32, -f32::MIN_10_EXP];
 const DOUBLE: [i32; 2] = [f64::DIGITS as i32, -f64::MIN_10_EXP];
+const QUADRUPLE: [i32; 2] = [33, 4931];
+/// gfortran's kind 10 is C's `long double`, which outside x86 is just the quadruple kind.
+const EXTENDED: [i32; 2] = if cfg!(target_arch = "x86_64") { [18, 4931] } else { QUADRUPLE };
 
 pub fn type_create_f90_real(precision: Int, range: Int, new: New) -> Result {
     fortran_kind(
         Combiner::F90Real,
         [precision, range],
-        &[(SINGLE, Element::F32), (DOUBLE, Element::F64)],
+        &[
+            (SINGLE, Element::F32),
+            (DOUBLE, Element::F64),
+            (EXTENDED, Element::LongDouble),
+            (QUADRUPLE, Element::F128),
+        ],
         new,
     )
 }
@@ -274,7 +282,12 @@ pub fn type_create_f90_complex(precision: Int, range: Int, new: New) -> Result {
     fortran_kind(
         Combiner::F90Complex,
         [precision, range],
-        &[(SINGLE, Element::C32), (DOUBLE, Element::C64)],
+        &[
+            (SINGLE, Element::C32),
+            (DOUBLE, Element::C64),
+            (EXTENDED, Element::CLongDouble),
+            (QUADRUPLE, Element::C128),
+        ],
         new,
     )
 }

@@ -60,7 +60,7 @@ fn checked_unit(unit: Int) -> Result<usize> {
 /// The start and length of memory that the program opens to other ranks.
 fn memory(base: Address, size: Int) -> Result<(*mut u8, usize)> {
     let len = size.unsigned(Class::Size)?;
-    if base.value.checked_add(len).is_none() {
+    if base.whole()?.value.checked_add(len).is_none() {
         return Err(size.refuse(Class::Size, "which passes the end of memory"));
     }
     Ok((ptr::with_exposed_provenance_mut(base.value), len))

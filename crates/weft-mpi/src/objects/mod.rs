@@ -13,6 +13,7 @@ mod pool;
 mod region;
 mod representation;
 mod request;
+mod section;
 mod topology;
 mod win;
 
@@ -30,6 +31,7 @@ pub use pool::{Flush, Pool};
 pub use region::{Data, Packed, Region, Together, Varying};
 pub use representation::Representation;
 pub use request::{General, Operation, Partitioned, Pending, Persistent, Request, State};
+pub use section::{Staged, with_sections};
 pub use topology::{Cartesian, Edges, Graph, Topology};
 pub use win::{Epoch, Win};
 

@@ -105,7 +105,7 @@ impl Region {
         if address.value.wrapping_add(1) <= 2 {
             check_sentinel(address.value, address.parameter, region.bytes(), datatype)?;
         }
-        Ok(region)
+        if address.parameter.has_sections() { region.in_section(address.parameter) } else { Ok(region) }
     }
 
     #[inline(always)]
@@ -191,6 +191,19 @@ impl Together for (Address, Array<Int>, Array<Int>, Array<Handle<Datatype>>) {
 }
 
 impl Varying {
+    /// Whether both are the same arguments, and so the same blocks, of which some are not empty.
+    pub fn repeats(self, other: Varying, ranks: u32) -> Result<bool> {
+        let words = |Varying { address, counts, displacements, datatypes }| {
+            let datatypes = match datatypes {
+                Datatypes::One(one) => one.word,
+                Datatypes::Each(each) => each.0.value,
+            };
+            [address.value, counts.0.value, displacements.0.value, datatypes]
+        };
+        Ok(words(self) == words(other)
+            && self.counts.read(ranks as usize)?.iter().any(|count| count.value > 0))
+    }
+
     /// Passes each rank's block through `keep`, which may hold on to its datatype.
     pub fn blocks(
         self,

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use parking_lot::Mutex;
 use weft_engine::{Core, Engine, Outcome, RequestId};
 
-use super::{Flush, Packed};
+use super::{Flush, Packed, Staged};
 use crate::abi::{Kind, NamedRequest};
 use crate::args::{Callback, Encode, Field, Handle, Parameter, Status};
 use crate::error::{Error, Result};
@@ -99,6 +99,17 @@ pub enum Request {
     File(weft_io::Task, Id),
     Partitioned(Partitioned),
     Flush(Flush),
+    Staged(Staged),
+}
+
+impl Request {
+    /// Whether it outlasts its completion.
+    pub fn is_persistent(&self) -> bool {
+        match self {
+            Request::Staged(staged) => staged.persistent().is_some(),
+            _ => matches!(self, Request::Persistent(_) | Request::Partitioned(_)),
+        }
+    }
 }
 
 pub struct Persistent {
@@ -276,6 +287,7 @@ impl Pending {
                 Request::File(task, _) if task.result().is_some() => State::Complete,
                 Request::Partitioned(partitioned) => partitioned.transfer.current().state(core),
                 Request::Flush(flush) if flush.is_done(core) => State::Complete,
+                Request::Staged(staged) => staged.inner.state(core),
                 _ => State::Running,
             },
         }
@@ -310,6 +322,7 @@ impl Pending {
                 let moved = task.result().expect("it is not running").clone();
                 status.report_access(moved).map_err(|error| error.on(*file))
             }
+            Request::Staged(staged) => staged.finish(engine, status, consume),
             Request::General(general) if consume => general.query(status).and(general.free()),
             Request::General(general) => general.query(status),
         }

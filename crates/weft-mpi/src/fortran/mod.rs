@@ -3,9 +3,13 @@
 //! Results, arrays, strings and callbacks are not copied: `args` reads and writes them in place, by the
 //! parameter's language.
 
+mod described;
+
 use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+
+pub use described::{Choice, Usage, contiguous, scattered};
 
 use crate::abi::{Abi, Kind, SENTINELS, Sentinel};
 use crate::args::{Int, Stored};
@@ -13,16 +17,21 @@ use crate::boundary::Call;
 use crate::registry::Id;
 
 // Written while a facade loads, before any call through it, so relaxed loads suffice.
-static ADDRESSES: [[AtomicUsize; SENTINELS]; 3] = [const { [const { AtomicUsize::new(0) }; SENTINELS] }; 3];
+static ADDRESSES: [[[AtomicUsize; 2]; SENTINELS]; 3] =
+    [const { [const { [const { AtomicUsize::new(0) }; 2] }; SENTINELS] }; 3];
 
-/// Records where an ABI's sentinels are, given in the order of [`Sentinel`].
-pub fn bind(abi: Abi, addresses: &[usize; SENTINELS]) {
-    ADDRESSES[abi as usize].iter().zip(addresses).for_each(|(place, &address)| place.store(address, Relaxed));
+/// Records where an ABI's sentinels are, given in the order of [`Sentinel`]. Each has two addresses,
+/// since MPICH's `mpi_f08` has variables of its own.
+pub fn bind(abi: Abi, addresses: &[[usize; 2]; SENTINELS]) {
+    let pairs = ADDRESSES[abi as usize].as_flattened().iter().zip(addresses.as_flattened());
+    pairs.for_each(|(place, &address)| place.store(address, Relaxed));
 }
 
 #[inline(always)]
 fn translate<const N: usize>(abi: Abi, address: usize, sentinels: [(Sentinel, isize); N]) -> usize {
-    let is = |sentinel: Sentinel| ADDRESSES[abi as usize][sentinel as usize].load(Relaxed) == address;
+    let is = |sentinel: Sentinel| {
+        ADDRESSES[abi as usize][sentinel as usize].iter().any(|known| known.load(Relaxed) == address)
+    };
     sentinels.into_iter().find(|pair| is(pair.0)).map_or(address, |pair| pair.1 as usize)
 }
 

@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.10)
+project(which C CXX Fortran)
+
+find_package(MPI REQUIRED)
+foreach(part F77_HEADER F90_MODULE F08_MODULE)
+  if(NOT MPI_Fortran_HAVE_${part})
+    message(FATAL_ERROR "FindMPI did not find the ${part}")
+  endif()
+endforeach()
+
+add_executable(c which.c)
+target_link_libraries(c MPI::MPI_C)
+add_executable(cpp which.cpp)
+target_link_libraries(cpp MPI::MPI_CXX)
+add_executable(fortran which.f90)
+target_link_libraries(fortran MPI::MPI_Fortran)
