@@ -25,7 +25,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     ("test", "[CARGO TEST ARGUMENTS]", "run the tests", test::main),
     (
         "conform",
-        "[--suites A,B] [--prefix DIR] [--full], and for the suite mpich [--dirs A,B] [--only A,B*]",
+        "[--suites A,B] [--prefix DIR] [--full]; for mpich [--dirs A,B] [--only A,B*]; for mpi4py [--abis A,B] [--ranks N,M]",
         "install outside programs and run them on Weft",
         conform::main,
     ),

@@ -13,7 +13,7 @@ use crate::library::{Library, capture, tail};
 use crate::tools::{root, run};
 
 /// Links and numbers of ranks.
-const JOBS: [(&str, u32); 3] = [("shm", 2), ("shm", 4), ("tcp", 4)];
+pub const JOBS: [(&str, u32); 3] = [("shm", 2), ("shm", 4), ("tcp", 4)];
 
 const MELT_ENERGY: &str = "-2.2812174";
 
@@ -38,7 +38,7 @@ pub fn install(packages: &[&str]) -> Result<()> {
         })
 }
 
-fn launcher(weft: &Library, (link, ranks): (&str, u32), folder: &Path) -> Command {
+pub fn launcher(weft: &Library, (link, ranks): (&str, u32), folder: &Path) -> Command {
     let mut command = weft.launcher(ranks, TIME_LIMIT);
     command.args(["--link", link]).current_dir(folder).env("OMP_NUM_THREADS", "1");
     command

@@ -1,5 +1,6 @@
 //! `cargo xtask conform`: runs programs that others built, for other MPI libraries, on Weft.
 
+mod applications;
 mod debian;
 mod fortran;
 mod mpi4py;
@@ -28,6 +29,9 @@ const SUITES: &[(&str, Suite)] = &[
     ("lammps", debian::lammps),
     ("hpcc", debian::hpcc),
     ("h5py", debian::h5py),
+    ("mumps", applications::mumps),
+    ("tree-puzzle", applications::tree_puzzle),
+    ("phyml", applications::phyml),
     ("headers", debian::headers),
     ("fortran", fortran::wrappers),
     ("shmem4py", shmem::shmem4py),
@@ -65,6 +69,7 @@ pub fn main(mut args: Arguments) -> Result<()> {
     let names: Vec<_> = SUITES.iter().map(|suite| suite.0).chain(["mpi4py", "scalapack", "mpich"]).collect();
     let chosen = select(args.opt_value_from_str("--suites")?, &names)?;
     let scope = mpich::Scope::parse(&mut args)?;
+    let python = mpi4py::Scope::parse(&mut args, scope.full)?;
     let prefix: Option<PathBuf> = args.opt_value_from_str("--prefix")?;
     no_more(args)?;
     let weft = Library::weft(prefix)?;
@@ -76,7 +81,7 @@ pub fn main(mut args: Arguments) -> Result<()> {
         }
     }
     if chosen.contains(&"mpi4py") {
-        mpi4py::suite(&weft, scope.full, &mut tally).unwrap_or_else(|error| tally.fail("mpi4py", &error));
+        mpi4py::suite(&weft, &python, &mut tally).unwrap_or_else(|error| tally.fail("mpi4py", &error));
     }
     if chosen.contains(&"scalapack") {
         fortran::scalapack(&weft, scope.full, &mut tally)

@@ -52,7 +52,7 @@ struct Test<'a> {
 }
 
 impl Test<'_> {
-    /// `None` for a comment, for a test of MPICH's extensions, and for one that MPICH itself fails.
+    /// `None` for a comment. What MPICH marks as an extension or as failing counts like the rest.
     fn parse(line: &str) -> Option<Test<'_>> {
         let mut words = line.split('#').next()?.split_whitespace().peekable();
         let program = words.next()?;
@@ -65,7 +65,6 @@ impl Test<'_> {
                 ("env", setting) => test.variables.extend(setting.split_once('=')),
                 ("timeLimit", seconds) => test.seconds = test.seconds.max(seconds.parse().ok()?),
                 ("resultTest", _) => test.must_fail = true,
-                ("strict", "false" | "FALSE") | ("xfail", _) => return None,
                 _ => {}
             }
         }
@@ -132,7 +131,7 @@ mod tests {
         assert_eq!((test.program, test.ranks, test.seconds), ("fence", 4, 600));
         assert_eq!((test.arguments, test.variables), (vec!["-count=1"], vec![("A", "b")]));
         assert!(Test::parse("fatal resultTest=TestErrFatal").is_some_and(|it| it.must_fail && it.ranks == 2));
-        for line in ["", "# fence 2", "fence 2 strict=false", "fence 2 xfail=ticket1"] {
+        for line in ["", "# fence 2"] {
             assert_eq!(Test::parse(line), None);
         }
     }
