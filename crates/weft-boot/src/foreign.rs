@@ -29,6 +29,13 @@ const SIZES: [(&str, &str); 5] = [
 /// Slurm numbers a batch script's and an interactive shell's steps from here. Each is one process.
 const SLURM_SPECIAL_STEPS: u32 = 0xffff_fff0;
 
+/// Whether the environment is that of a task of `srun`.
+pub fn in_slurm_step(lookup: impl Fn(&str) -> Option<String>) -> bool {
+    lookup("SLURM_STEP_ID")
+        .and_then(|step| step.trim().parse().ok())
+        .is_some_and(|step: u32| step < SLURM_SPECIAL_STEPS)
+}
+
 /// Finds the launcher that the environment shows. `ticket` says that `weft run` is among the ancestors.
 pub(crate) fn detect(lookup: impl Fn(&str) -> Option<String>, ticket: bool) -> Option<Foreign> {
     let number = |name: &str| lookup(name)?.trim().parse::<u32>().ok();
@@ -38,7 +45,7 @@ pub(crate) fn detect(lookup: impl Fn(&str) -> Option<String>, ticket: bool) -> O
         // The sizes may be those that `weft run` sets for scripts.
         return channel;
     }
-    let in_step = number("SLURM_STEP_ID").is_some_and(|step| step < SLURM_SPECIAL_STEPS);
+    let in_step = in_slurm_step(&lookup);
     match SIZES.into_iter().find(|(name, _)| number(name).is_some() && (*name != SLURM_TASKS || in_step)) {
         Some((name, _)) if number(name) <= Some(1) => None,
         Some(size) => found(size),

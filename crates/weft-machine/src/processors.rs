@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use rustix::thread::{CpuSet, sched_getaffinity};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Machine, files, parse_list};
 
 const CPUS: &str = "/sys/devices/system/cpu";
 
 /// A part of the machine.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Unit {
     /// A hardware thread, which the kernel calls a processor.
     Thread,

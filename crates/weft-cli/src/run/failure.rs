@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use libc::c_int;
-use rustix::process::{Pid, WaitStatus};
+use rustix::process::WaitStatus;
+use serde::{Deserialize, Serialize};
 
+use super::options::Host;
 use super::roster::Stuck;
 use super::signals;
 
@@ -13,12 +15,14 @@ const TIMED_OUT: u8 = 124;
 
 /// The process that the launcher started for a rank.
 pub struct Process {
-    pub pid: Pid,
+    pub node: usize,
+    /// The rank's latest MPI program is another process than this.
+    pub wrapped: bool,
     /// How it ended, unless the launcher ended it.
     pub end: Option<End>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum End {
     Exited(u8),
     Killed(c_int),
@@ -32,7 +36,6 @@ pub enum Failure {
     /// The program that joined as this rank went away without finishing.
     Left {
         rank: usize,
-        program: Pid,
     },
     /// Every rank exited with success, and none had finished. MPICH's launcher lets that pass, so programs
     /// that do it exist.
@@ -41,6 +44,19 @@ pub enum Failure {
     Aborted {
         rank: usize,
         code: c_int,
+        why: String,
+    },
+    /// A node, or else the head, cannot set the job up.
+    Refused {
+        node: Option<usize>,
+        status: u8,
+        why: String,
+    },
+    /// Contact with a node, and maybe with others that the same command served, is over or never began.
+    Lost {
+        node: usize,
+        others: usize,
+        greeted: bool,
         why: String,
     },
     Signalled(c_int),
@@ -78,17 +94,17 @@ impl Failure {
     }
 
     /// The message and the exit status. It is asked last, when the most is known about how each rank ended.
-    pub fn report(&self, processes: &[Process]) -> (Option<String>, u8) {
-        let name = |rank: usize| format!("rank {rank} on {}", weft_machine::host_name());
+    pub fn report(&self, processes: &[Process], hosts: &[Host]) -> (Option<String>, u8) {
+        let name = |rank: usize| format!("rank {rank} on {}", hosts[processes[rank].node].name);
         let status = |rank: usize| processes[rank].end.map_or(1, End::status).max(1);
         let (message, status) = match *self {
             Failure::Ended { rank } => (
                 format!("{} {}", name(rank), processes[rank].end.map_or("ended".into(), End::describe)),
                 status(rank),
             ),
-            Failure::Left { rank, program } => {
+            Failure::Left { rank } => {
                 let unfinished = "without calling MPI_Finalize";
-                let how = match (processes[rank].end, processes[rank].pid == program) {
+                let how = match (processes[rank].end, !processes[rank].wrapped) {
                     (Some(end @ End::Killed(_)), true) => end.describe(),
                     (Some(end), true) => format!("{} {unfinished}", end.describe()),
                     (Some(end), false) => {
@@ -110,13 +126,26 @@ impl Failure {
                 // Only the low byte reaches the shell, and 256 must not look like success.
                 (format!("{} aborted the job: {why}", name(rank)), (code as u8).max((code != 0).into()))
             }
+            Failure::Refused { node, status, ref why } => match node.filter(|_| hosts.len() > 1) {
+                Some(node) => (format!("on {}: {why}", hosts[node].name), status),
+                None => (why.clone(), status),
+            },
+            Failure::Lost { node, others, greeted, ref why } => {
+                let more = if others > 0 { format!(" and {others} more") } else { String::new() };
+                let (what, status) = if greeted {
+                    ("lost contact with", 1)
+                } else {
+                    ("cannot start the job on", crate::MISUSE)
+                };
+                (format!("{what} {}{more}: {why}", hosts[node].name), status)
+            }
             Failure::Signalled(signal) => {
                 // Ranks that all handled the signal choose the status themselves.
                 let codes = processes.iter().map(|process| match process.end {
                     Some(End::Exited(code)) => Some(code),
                     _ => None,
                 });
-                if let Some(codes) = codes.collect::<Option<Vec<_>>>() {
+                if let Some(codes) = codes.collect::<Option<Vec<_>>>().filter(|codes| !codes.is_empty()) {
                     return (None, codes.into_iter().find(|&code| code != 0).unwrap_or(0));
                 }
                 (format!("the job was ended by {}", signals::describe(signal)), signals::status(signal))

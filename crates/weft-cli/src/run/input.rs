@@ -1,7 +1,7 @@
 //! Standard input, for the one rank that reads it.
 
 use std::io::{self, IsTerminal, PipeReader, PipeWriter, Write};
-use std::process::Stdio;
+use std::os::fd::OwnedFd;
 use std::thread;
 use std::time::Duration;
 
@@ -24,8 +24,8 @@ impl Input {
     }
 
     /// For the keeper, after the fork.
-    pub fn rank_end(&mut self) -> Stdio {
-        self.0.take().map_or_else(Stdio::inherit, |(reader, _)| reader.into())
+    pub fn rank_end(&mut self) -> io::Result<OwnedFd> {
+        self.0.take().map_or_else(|| stdin().try_clone_to_owned(), |(reader, _)| Ok(reader.into()))
     }
 
     /// For the front, after the fork.

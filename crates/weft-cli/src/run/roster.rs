@@ -1,9 +1,7 @@
-//! Who holds each rank, and who waits for whom. It does no I/O.
+//! Which ranks have joined, and who waits for whom. It does no I/O.
 //!
 //! A rank's process may be a script that runs several MPI programs in turn. The ranks' first programs make one
 //! job, their second programs the next, and so on.
-
-use rustix::process::Pid;
 
 pub struct Roster {
     members: Vec<Member>,
@@ -15,24 +13,11 @@ pub struct Roster {
 struct Member {
     /// How many programs have taken this rank.
     turn: u32,
-    /// The latest of them.
-    program: Option<Pid>,
-    /// Whether it has yet to finish.
+    /// Whether the latest of them has yet to finish.
     active: bool,
     card: Option<Vec<u8>>,
     /// The rank's own process has exited, so no more programs will come.
     gone: bool,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Admission {
-    Seated,
-    /// A rank started this program, which is a job of its own.
-    Alone,
-    /// This very process holds the rank already.
-    Twice,
-    /// The rank's script has exited without waiting for this program.
-    Late,
 }
 
 /// An exchange that can never complete.
@@ -49,25 +34,15 @@ impl Roster {
         Roster { members: vec![Member::default(); size], waiting: 0 }
     }
 
-    /// Decides about a process that shows `rank`'s ticket. `descends_from` tells of its ancestors.
-    pub fn admit(&mut self, rank: usize, pid: Pid, descends_from: impl Fn(Pid) -> bool) -> Admission {
-        let member = &mut self.members[rank];
-        if member.active && member.program == Some(pid) {
-            return Admission::Twice;
-        }
-        if member.gone && member.turn == 0 {
-            return Admission::Late;
-        }
-        if member.active || member.gone || member.program.is_some_and(descends_from) {
-            return Admission::Alone;
-        }
-        *member = Member { turn: member.turn + 1, program: Some(pid), active: true, card: None, gone: false };
-        Admission::Seated
+    /// Another program has taken the rank.
+    pub fn join(&mut self, rank: usize) {
+        self.members[rank].turn += 1;
+        self.members[rank].active = true;
     }
 
     /// Adds a card. The last one completes the exchange, and gets them all.
-    pub fn contribute(&mut self, rank: usize, card: &[u8]) -> Option<Vec<Vec<u8>>> {
-        self.waiting += usize::from(self.members[rank].card.replace(card.to_vec()).is_none());
+    pub fn contribute(&mut self, rank: usize, card: Vec<u8>) -> Option<Vec<Vec<u8>>> {
+        self.waiting += usize::from(self.members[rank].card.replace(card).is_none());
         let turn = self.members[rank].turn;
         if self.waiting < self.members.len() || self.members.iter().any(|member| member.turn != turn) {
             return None;
@@ -85,9 +60,9 @@ impl Roster {
         self.members[rank].gone = true;
     }
 
-    /// The program that has joined as `rank` and not finished.
-    pub fn active(&self, rank: usize) -> Option<Pid> {
-        self.members[rank].program.filter(|_| self.members[rank].active)
+    /// Whether a program has joined as `rank` and not finished.
+    pub fn is_active(&self, rank: usize) -> bool {
+        self.members[rank].active
     }
 
     pub fn has_finished(&self, rank: usize) -> bool {
@@ -107,43 +82,31 @@ impl Roster {
 mod tests {
     use super::*;
 
-    fn join(roster: &mut Roster, rank: usize, pid: i32, parent: i32) -> Admission {
-        roster.admit(rank, Pid::from_raw(pid).unwrap(), |ancestor| ancestor.as_raw_pid() == parent)
-    }
-
-    #[test]
-    fn a_ranks_own_children_run_alone_but_its_successor_is_seated() {
-        let mut roster = Roster::new(1);
-        assert_eq!(join(&mut roster, 0, 10, 1), Admission::Seated);
-        assert_eq!(join(&mut roster, 0, 10, 1), Admission::Twice);
-        assert_eq!(join(&mut roster, 0, 11, 10), Admission::Alone);
-        roster.finish(0);
-        assert_eq!(join(&mut roster, 0, 12, 10), Admission::Alone);
-        assert_eq!(join(&mut roster, 0, 13, 1), Admission::Seated);
-    }
-
     #[test]
     fn a_quick_rank_waits_for_the_others_next_program() {
         let mut roster = Roster::new(2);
-        join(&mut roster, 0, 10, 1);
-        join(&mut roster, 1, 20, 2);
+        roster.join(0);
+        roster.join(1);
         roster.finish(0);
-        join(&mut roster, 0, 11, 1);
-        assert_eq!(roster.contribute(0, b"a"), None);
+        roster.join(0);
+        assert_eq!(roster.contribute(0, b"a".into()), None);
         roster.finish(1);
         assert_eq!(roster.stuck(), None);
-        join(&mut roster, 1, 21, 2);
-        assert_eq!(roster.contribute(1, b"b"), Some(vec![b"a".to_vec(), b"b".to_vec()]));
+        roster.join(1);
+        assert_eq!(roster.contribute(1, b"b".into()), Some(vec![b"a".to_vec(), b"b".to_vec()]));
     }
 
     #[test]
     fn cards_of_different_programs_never_mix() {
         let mut roster = Roster::new(2);
-        join(&mut roster, 0, 10, 1);
-        join(&mut roster, 1, 20, 2);
+        roster.join(0);
+        roster.join(1);
         roster.finish(0);
-        join(&mut roster, 0, 11, 1);
-        assert_eq!((roster.contribute(0, b"second"), roster.contribute(1, b"first")), (None, None));
+        roster.join(0);
+        assert_eq!(
+            (roster.contribute(0, b"second".into()), roster.contribute(1, b"first".into())),
+            (None, None)
+        );
         assert_eq!(roster.stuck(), Some(Stuck { absent: 0, waiter: 1, joined: true }));
     }
 
@@ -151,10 +114,9 @@ mod tests {
     fn a_rank_that_never_joined_matters_only_once_it_is_waited_for() {
         let mut roster = Roster::new(2);
         roster.exited(1);
-        assert_eq!(join(&mut roster, 1, 20, 2), Admission::Late);
-        join(&mut roster, 0, 10, 1);
+        roster.join(0);
         assert_eq!(roster.stuck(), None);
-        roster.contribute(0, b"");
+        roster.contribute(0, b"".into());
         assert_eq!(roster.stuck(), Some(Stuck { absent: 1, waiter: 0, joined: false }));
     }
 }

@@ -2,11 +2,10 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::rc::Rc;
-use std::time::Duration;
 
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
@@ -17,14 +16,11 @@ use weft_boot::wire::{self, Ticket};
 /// Names a connection. Numbers are never used twice.
 pub type Id = u64;
 
-const SIGNALS: u64 = 0;
-const LISTENER: u64 = 1;
+const LISTENER: u64 = 0;
 /// Marks the event of a connection's process, as against its socket.
 const PROCESS: u64 = 1 << 63;
 
 pub enum Event {
-    /// The signal descriptor can be read.
-    Signal,
     /// A frame's body has come from this process.
     Frame(Id, Pid, Vec<u8>),
     /// The other end has gone, or has broken the protocol.
@@ -50,12 +46,11 @@ struct Connection {
 }
 
 impl Server {
-    pub fn listen(signals: impl AsFd) -> io::Result<Server> {
+    pub fn listen() -> io::Result<Server> {
         let name = format!("weft-{:016x}", u64::from_ne_bytes(weft_host::process::random()?));
         let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
         listener.set_nonblocking(true)?;
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        epoll::add(&epoll, signals, EventData::new_u64(SIGNALS), EventFlags::IN)?;
         epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
         let key = u128::from_ne_bytes(weft_host::process::random()?);
         Ok(Server { epoll, listener, name, key, connections: HashMap::new(), last: LISTENER })
@@ -69,20 +64,17 @@ impl Server {
         key == self.key
     }
 
-    /// Waits for something to happen. It may give nothing before the time is up.
-    pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<Vec<Event>> {
-        // Older kernels take at most 2^31 ms.
-        let timeout =
-            timeout.and_then(|timeout| Timespec::try_from(timeout.min(Duration::from_secs(3600))).ok());
+    /// What has happened, without waiting.
+    pub fn events(&mut self) -> io::Result<Vec<Event>> {
         let mut ready = Vec::with_capacity(64);
-        match epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut ready), timeout.as_ref()) {
+        match epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut ready), Some(&Timespec::default()))
+        {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
         let mut events = Vec::new();
         for token in ready.into_iter().map(|event| event.data.u64()) {
             match token {
-                SIGNALS => events.push(Event::Signal),
                 LISTENER => self.accept()?,
                 _ => {
                     let id = token & !PROCESS;
@@ -138,6 +130,13 @@ impl Server {
                 Connection { stream, pid, pidfd: None, received: Vec::new(), unsent: VecDeque::new() };
             self.connections.insert(self.last, connection);
         }
+    }
+}
+
+/// It can be read when there are events.
+impl AsFd for Server {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Starting the ranks' processes.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
@@ -8,27 +9,16 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal};
 use rustix::thread::{CpuSet, sched_setaffinity};
 use weft_boot::wire::Ticket;
 
-use super::output::Output;
-use super::plan::Plan;
+use super::options::Options;
+use super::plan::{Plan, Rank};
 use super::signals::Signals;
 
-/// What scripts written for Open MPI and Hydra read. All ranks share one node, so local and global agree.
-const RANK_VARIABLES: [&str; 6] = [
-    "WEFT_RANK",
-    "OMPI_COMM_WORLD_RANK",
-    "OMPI_COMM_WORLD_LOCAL_RANK",
-    "OMPI_COMM_WORLD_NODE_RANK",
-    "PMI_RANK",
-    "MPI_LOCALRANKID",
-];
-const SIZE_VARIABLES: [&str; 6] = [
-    "WEFT_SIZE",
-    "OMPI_COMM_WORLD_SIZE",
-    "OMPI_COMM_WORLD_LOCAL_SIZE",
-    "OMPI_UNIVERSE_SIZE",
-    "PMI_SIZE",
-    "MPI_LOCALNRANKS",
-];
+/// Weft's own, and what scripts written for Open MPI and Hydra read.
+const RANK: &[&str] = &["WEFT_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"];
+const SIZE: &[&str] = &["WEFT_SIZE", "OMPI_COMM_WORLD_SIZE", "OMPI_UNIVERSE_SIZE", "PMI_SIZE"];
+const LOCAL_RANK: &[&str] =
+    &["WEFT_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK", "MPI_LOCALRANKID"];
+const LOCAL_SIZE: &[&str] = &["WEFT_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
 
 /// The keeper's descriptors for each rank: two streams, a connection and a pidfd.
 const FILES_PER_RANK: u64 = 4;
@@ -44,38 +34,40 @@ pub fn reserve_files(ranks: usize) -> Result<()> {
         .context("cannot raise the limit on open files")
 }
 
-/// Starts the rank that `ticket` names, as the leader of a process group.
+/// Starts the plan's rank at `index`, as the leader of a process group.
 pub fn start(
+    options: &Options,
     plan: &Plan,
+    index: usize,
     ticket: &Ticket,
-    stdin: Stdio,
-    output: &mut Output,
+    (stdin, [stdout, stderr]): (Stdio, [OwnedFd; 2]),
     signals: &Signals,
 ) -> Result<Pid> {
-    let rank = ticket.rank as usize;
-    let index = plan.apps[rank] as usize;
-    let (app, program) = (&plan.options.apps[index], &plan.programs[index]);
+    let Rank { number: rank, app, ref cpus } = plan.ranks[index];
+    let (app, program) = (&options.apps[app], &plan.programs[&app]);
     let mut command = Command::new(&program.path);
     // Python finds its library from this name, so it must still lead to the program after a change of folder.
     if app.directory.is_none() && app.search.is_none() {
         command.arg0(&app.command[0]);
     }
     command.args(&app.command[1..]).process_group(0).env_clear().envs(&program.environment);
-    command.envs(RANK_VARIABLES.map(|name| (name, rank.to_string())));
-    command.envs(SIZE_VARIABLES.map(|name| (name, plan.apps.len().to_string())));
+    for (names, value) in
+        [(RANK, rank), (SIZE, plan.size), (LOCAL_RANK, index), (LOCAL_SIZE, plan.ranks.len())]
+    {
+        command.envs(names.iter().map(|name| (name, value.to_string())));
+    }
     command.env(Ticket::VARIABLE, ticket.to_string());
-    if let Some(directory) = &app.directory {
+    if let Some(directory) = &program.directory {
         command.current_dir(directory);
     }
-    let [stdout, stderr] = output.connect(ticket.rank).context("cannot open a rank's output")?;
     command.stdin(stdin).stdout(stdout).stderr(stderr);
 
-    let mut cpus = CpuSet::new();
-    plan.cpus[rank].iter().for_each(|&cpu| cpus.set(cpu));
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
     let keeper = process::getpid();
     let prepare = move || {
         // Where a sandbox forbids binding, the job is only slower.
-        let _ = sched_setaffinity(None, &cpus);
+        let _ = sched_setaffinity(None, &set);
         weft_boot::spawn::follow(keeper, Signal::KILL)
     };
     // SAFETY: the closure only makes system calls.

@@ -2,6 +2,7 @@
 
 mod audit;
 mod ending;
+mod hosts;
 mod joining;
 mod manual;
 mod mps;

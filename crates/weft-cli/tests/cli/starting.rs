@@ -33,12 +33,11 @@ fn each_program_has_its_own_count_variables_and_folder() {
 }
 
 #[test]
-fn hosts_must_be_this_node() {
+fn this_node_goes_by_any_of_its_names() {
     let scratch = Scratch::new();
     scratch.ok(r"printf '# mine\r\nlocalhost slots=2\r\n%s:1\r\n' $(uname -n) > hosts");
     assert_eq!(scratch.ok("mpirun --hostfile hosts echo x"), "x\n".repeat(3));
     assert_eq!(scratch.ok("mpirun -H 127.0.0.1:2 -np 5 echo x"), "x\n".repeat(5));
-    scratch.fails("mpirun -H localhost,elsewhere.invalid true", 2, "\"elsewhere.invalid\" is not this node");
 }
 
 #[test]

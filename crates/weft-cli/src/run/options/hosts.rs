@@ -1,141 +1,222 @@
 //! Host lists and host files, in Open MPI's form (`host slots=4`) and Hydra's (`host:4`).
 
-use std::net::IpAddr;
+use std::collections::HashSet;
+use std::net::{IpAddr, Ipv6Addr};
 
 use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use weft_machine::host_name;
 
 use super::count;
 
-/// The names that this node answers to. No name is looked up, so a slow resolver cannot stall a job.
-pub struct Node {
-    name: String,
-    addresses: Vec<IpAddr>,
+/// The longest name that DNS allows.
+const NAME_LIMIT: usize = 253;
+
+/// A node, and how to log in to it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    pub user: Option<String>,
+    pub port: Option<u16>,
 }
 
-impl Node {
-    pub fn this() -> Node {
-        let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-        Node {
-            name: weft_machine::host_name(),
-            addresses: interfaces.iter().map(|interface| interface.ip()).collect(),
-        }
+/// One item of a list of hosts.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    /// `None` for this node.
+    pub host: Option<Host>,
+    pub slots: Option<u32>,
+}
+
+/// The names that this node answers to. No name is looked up, so a slow resolver cannot stall a job.
+pub struct Identity {
+    names: Vec<String>,
+}
+
+impl Host {
+    pub fn named(name: &str) -> Host {
+        Host { name: name.into(), user: None, port: None }
     }
 
-    fn is(&self, host: &str) -> bool {
-        if let Ok(address) = host.trim_matches(['[', ']']).parse::<IpAddr>() {
-            return address.is_loopback() || self.addresses.contains(&address);
-        }
-        let host = host.trim_end_matches('.');
+    /// Refuses whatever ssh could take for an option, or a shell in its configuration for a command.
+    pub fn check(name: &str) -> Result<()> {
+        let (address, zone) = name.split_once('%').unwrap_or((name, "0"));
+        let valid = is_plain(name) || (address.parse::<Ipv6Addr>().is_ok() && is_plain(zone));
+        ensure!(valid, "{name:?} is not a host name");
+        Ok(())
+    }
+
+    /// Whether both names stand for one host, with or without its domain.
+    pub fn same(a: &str, b: &str) -> bool {
         let abbreviates = |short: &str, full: &str| {
             full.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short))
         };
-        host.eq_ignore_ascii_case(&self.name)
-            || abbreviates(host, &self.name)
-            || abbreviates(&self.name, host)
-            || abbreviates("localhost", host)
+        a.eq_ignore_ascii_case(b) || abbreviates(a, b) || abbreviates(b, a)
+    }
+}
+
+fn is_plain(word: &str) -> bool {
+    (1..=NAME_LIMIT).contains(&word.len())
+        && !word.starts_with(['-', '.'])
+        && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+}
+
+impl Entry {
+    pub const HERE: Entry = Entry { host: None, slots: None };
+}
+
+impl Identity {
+    pub fn this() -> Identity {
+        let names = [host_name()].into_iter().chain(std::env::var("SLURMD_NODENAME"));
+        Identity { names: names.collect() }
     }
 
-    /// Checks one entry, and gives its slots if it states them.
-    fn entry(&self, entry: &str) -> Result<Option<u32>> {
+    #[cfg(test)]
+    pub fn named(name: &str) -> Identity {
+        Identity { names: vec![name.into()] }
+    }
+
+    pub fn is(&self, host: &str) -> bool {
+        if let Ok(address) = host.parse::<IpAddr>() {
+            let interfaces = || if_addrs::get_if_addrs().unwrap_or_default();
+            return address.is_loopback() || interfaces().iter().any(|interface| interface.ip() == address);
+        }
+        Host::same("localhost", host) || self.names.iter().any(|name| Host::same(name, host))
+    }
+
+    fn entry(&self, entry: &str) -> Result<Entry> {
         // People put spaces around the signs.
         let tight = |text: &str, sign: &str| text.split(sign).map(str::trim).collect::<Vec<_>>().join(sign);
-        let entry = tight(&tight(entry, "="), ":").to_ascii_lowercase();
+        let entry = tight(&tight(entry, "="), ":");
         let mut words = entry.split_whitespace();
         let first = words.next().context("a host's name is missing")?;
-        let first = first.rsplit('@').next().unwrap_or(first);
-        let (host, mut slots) = match first.rsplit_once(':') {
-            Some((host, slots)) if first.parse::<IpAddr>().is_err() && !first.ends_with(']') => {
-                (host, Some(slots))
+        let (mut user, first) =
+            first.split_once('@').map_or((None, first), |(user, rest)| (Some(user), rest));
+        let (name, mut slots) = match first.rsplit_once(':') {
+            Some((name, slots)) if Host::check(first).is_err() && !first.ends_with(']') => {
+                (name, Some(slots))
             }
             _ => (first, None),
         };
-        ensure!(
-            self.is(host),
-            "{host:?} is not this node ({:?}), and Weft does not start ranks on other hosts yet",
-            self.name
-        );
-        let mut most = None;
+        let name = name.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(name);
+        let name = name.trim_end_matches('.');
+        Host::check(name)?;
+        let (mut most, mut port) = (None, None);
         for word in words {
-            match word.split_once('=') {
-                Some(("slots" | "cpu" | "count", value)) => slots = Some(value),
-                Some(("max_slots" | "max-slots", value)) => most = Some(value),
-                Some(("user" | "username" | "port" | "ifhn" | "iface" | "binding", _)) => {}
+            let (key, value) = word.split_once('=').unwrap_or_default();
+            match key.to_ascii_lowercase().as_str() {
+                "slots" | "cpu" | "count" => slots = Some(value),
+                "max_slots" | "max-slots" => most = Some(value),
+                "user" | "username" => user = Some(value),
+                "port" => {
+                    port = Some(value.parse().ok().with_context(|| format!("{value:?} is not a port"))?)
+                }
+                "ifhn" | "iface" | "binding" => {}
                 _ => bail!("expected `slots=N` after the host, not {word:?}"),
             }
         }
-        slots.or(most).map(count).transpose()
+        ensure!(user.is_none_or(is_plain), "{:?} is not a user's name", user.unwrap_or_default());
+        let host = (!self.is(name)).then(|| Host { name: name.into(), user: user.map(Into::into), port });
+        Ok(Entry { host, slots: slots.or(most).map(count).transpose()? })
     }
 }
 
-/// The slots in `a:2,b`. A bare name counts as one.
-pub fn list(text: &str, node: &Node) -> Result<Option<u32>> {
-    let entries = text.split(',').filter(|entry| !entry.trim().is_empty());
-    total(&entries.map(|entry| node.entry(entry)).collect::<Result<Vec<_>>>()?).map(Some)
+/// Reads `a:2,b`. A bare name has one slot.
+pub fn list(text: &str, this: &Identity) -> Result<Vec<Entry>> {
+    let entries = text.split([',', '\n']).filter(|entry| !entry.trim().is_empty());
+    let mut entries = entries.map(|entry| this.entry(entry)).collect::<Result<Vec<_>>>()?;
+    ensure!(!entries.is_empty(), "no host is named");
+    entries.iter_mut().for_each(|entry| _ = entry.slots.get_or_insert(1));
+    Ok(entries)
 }
 
-/// The slots in a host file. A bare name counts as one, but alone it leaves the count open.
-pub fn file(text: &str, node: &Node) -> Result<Option<u32>> {
+/// Reads a host file. A bare name leaves the slots open, unless the file has a line for each slot, as those of
+/// batch systems do.
+pub fn file(text: &str, this: &Identity) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
         let entry = line.split('#').next().unwrap_or_default();
         if !entry.trim().is_empty() {
-            entries.push(node.entry(entry).with_context(|| format!("line {}", index + 1))?);
+            entries.push(this.entry(entry).with_context(|| format!("line {}", index + 1))?);
         }
     }
-    if entries == [None] { Ok(None) } else { total(&entries).map(Some) }
-}
-
-fn total(entries: &[Option<u32>]) -> Result<u32> {
     ensure!(!entries.is_empty(), "no host is named");
-    Ok(entries.iter().fold(0, |sum, slots| sum.saturating_add(slots.unwrap_or(1))))
+    let name = |entry: &Entry| entry.host.as_ref().map(|host| host.name.to_ascii_lowercase());
+    if entries.iter().map(name).collect::<HashSet<_>>().len() < entries.len() {
+        entries.iter_mut().for_each(|entry| _ = entry.slots.get_or_insert(1));
+    }
+    Ok(entries)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn node() -> Node {
-        Node { name: "n1.example.org".into(), addresses: vec!["192.0.2.7".parse().unwrap()] }
+    fn this() -> Identity {
+        Identity::named("n1.example.org")
+    }
+
+    fn show(entries: Vec<Entry>) -> String {
+        let one = |Entry { host, slots }| {
+            let Host { name, user, port } = host.unwrap_or(Host::named("."));
+            let marked =
+                |mark, value: Option<String>| value.map_or(String::new(), |value| format!("{mark}{value}"));
+            let (port, slots) = (port.map(|port| port.to_string()), slots.map(|slots| slots.to_string()));
+            name + &marked('@', user) + &marked('/', port) + &marked('*', slots)
+        };
+        entries.into_iter().map(one).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
     fn files_are_read_as_people_type_them() {
-        for (text, slots) in [
-            ("localhost\n", None),
-            ("n1\nn1\nn1", Some(3)),
-            ("# mine\r\n\r\n  N1.Example.ORG\tSlots = 4  max_slots=8 # all\r\n", Some(4)),
-            ("n1:2\rlocalhost : 3 ifhn=n1\r", Some(5)),
-            ("me@127.0.0.1 max-slots=6\n::1\n[::1]:2\n192.0.2.7 slots=1\n[::1]", Some(11)),
+        for (text, expected) in [
+            ("localhost\nn2", ". n2"),
+            ("n1\nn1\nn2", ".*1 .*1 n2*1"),
+            ("# mine\r\n\r\n  N1.Example.ORG.\tSlots = 4  max_slots=8 # all\r\n", ".*4"),
+            ("n1.example.com:2\rn3 : 3 ifhn=n3-ib\r", "n1.example.com*2 n3*3"),
+            ("me@127.0.0.1 max-slots=6\n::1\n[::1]:2", ".*6 .*1 .*2"),
+            ("Me@n2\nn3 USER=You port=2222", "n2@Me n3@You/2222"),
+            (
+                "[2001:db8::7]:2\n2001:db8::8\nfe80::9%eth0 slots=3",
+                "2001:db8::7*2 2001:db8::8 fe80::9%eth0*3",
+            ),
         ] {
-            assert_eq!(file(text, &node()).unwrap(), slots, "{text:?}");
+            assert_eq!(show(file(text, &this()).unwrap()), expected, "{text:?}");
         }
-        assert_eq!(list("localhost:2, n1,", &node()).unwrap(), Some(3));
+        assert_eq!(show(list("localhost:2, n2,", &this()).unwrap()), ".*2 n2*1");
     }
 
     #[test]
     fn mistakes_are_named_with_their_line() {
         for (text, expected) in [
-            ("n1\nn2 slots=2", "line 2: \"n2\" is not this node"),
-            ("n1.example.com", "line 1: \"n1.example.com\" is not this node"),
-            ("192.0.2.8", "line 1: \"192.0.2.8\" is not this node"),
+            ("n1\n-oProxyCommand=x", "line 2: \"-oProxyCommand=x\" is not a host name"),
+            ("n2;id", "line 1: \"n2;id\" is not a host name"),
+            ("-F@n2", "line 1: \"-F\" is not a user's name"),
+            ("n2 port=ssh", "line 1: \"ssh\" is not a port"),
             ("n1 slots=many", "line 1: \"many\" is not a whole number"),
             ("n1 slot=2", "line 1: expected `slots=N`"),
             ("# nothing\n", "no host is named"),
         ] {
-            let message = format!("{:#}", file(text, &node()).unwrap_err());
+            let message = format!("{:#}", file(text, &this()).unwrap_err());
             assert!(message.starts_with(expected), "{message}");
         }
     }
 
     #[test]
-    fn noise_never_passes_for_another_host() {
-        let pieces =
-            ["n1", "n2", ":", "=", " ", "\n", "\r", "slots", "4", "[", "]", "é", "::1", ",", "99999999999"];
+    fn noise_never_becomes_an_option_or_a_command() {
+        let pieces: Vec<_> =
+            "n1|n2|:|=| |\n|\r|slots|user|4|[|]|é|::2|,|99999999999|-|@|%|$(|'|.".split('|').collect();
+        let is_safe = |word: &String| {
+            !word.starts_with('-') && word.chars().all(|c| c.is_ascii_alphanumeric() || "-._:%".contains(c))
+        };
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..20_000 {
             let text: String = (0..random.usize(..8)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-            if let Ok(slots) = file(&text, &node()) {
-                assert!(slots != Some(0) && !text.contains("n2"), "{text:?}");
+            for Entry { host, slots } in
+                [file(&text, &this()), list(&text, &this())].into_iter().flatten().flatten()
+            {
+                let safe = host.is_none_or(|host| is_safe(&host.name) && host.user.iter().all(is_safe));
+                assert!(safe && slots != Some(0), "{text:?}");
             }
         }
     }

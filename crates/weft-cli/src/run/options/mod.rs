@@ -3,7 +3,7 @@
 mod hosts;
 mod mapping;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
@@ -14,63 +14,83 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
 use weft_host::settings::{AbiChoice, LinkChoice};
 use weft_machine::{Unit, parse_list};
 
-pub use mapping::{Binding, Mapping};
+pub use hosts::{Entry, Host, Identity};
+pub use mapping::{Binding, Mapping, Object, Ranking};
 
 pub const HELP: &str = include_str!("help.txt").trim_ascii_end();
 
-/// The most ranks in a job on one node.
+/// The most ranks in a job.
 pub const RANK_LIMIT: u32 = 16_384;
 /// The longest host file or application file.
 const FILE_LIMIT: u64 = 4 << 20;
 
 /// Options that ask for what Weft does anyway, or that steer parts which it does not have, by how many values
 /// follow them.
-const IGNORED: [&str; 3] = [
-    "oversubscribe nooversubscribe allow-run-as-root q quiet v verbose use-hwthread-cpus bynode byslot bycore \
-     bysocket noprefix enable-x disable-x genvall envall print-all-exitcodes rr",
-    "rank-by prefix launcher launcher-exec bootstrap bootstrap-exec rmk iface demux tune am tmpdir membind usize",
-    "mca gmca omca prtemca pmixmca",
+const IGNORED: &[&str] = &[
+    "oversubscribe nooversubscribe allow-run-as-root q quiet v verbose use-hwthread-cpus byslot bycore \
+     noprefix enable-x disable-x genvall envall print-all-exitcodes",
+    "prefix rmk iface demux tune am tmpdir membind usize",
 ];
 
 pub enum Request {
     Run(Box<Options>),
+    /// Run one node's ranks for a launcher elsewhere.
+    Agent(String),
     Help,
     Version,
 }
 
 /// What holds for the whole job.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Options {
     pub apps: Vec<App>,
     pub environment: Environment,
     pub mapping: Mapping,
     pub report_bindings: bool,
     pub mps: bool,
+    pub shared_heap: bool,
     pub timeout: Option<Duration>,
     pub grace: Duration,
     pub stdin: Option<u32>,
     /// What goes before each line: `%r` is the rank, and `%s` the stream's name.
     pub tag: String,
     pub merge_stderr: bool,
+    pub launcher: Option<Launcher>,
+    /// The command that logs in to another host, with any arguments of its own.
+    pub ssh: String,
+    /// How many hosts each host logs in to.
+    pub fan_out: u32,
+    /// How long a host may be silent.
+    pub host_timeout: Duration,
+}
+
+/// How other hosts are reached.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Launcher {
+    Ssh,
+    Slurm,
+    /// They are not.
+    Fork,
 }
 
 /// One of the programs in `a : b`.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct App {
     pub command: Vec<OsString>,
     pub ranks: Option<u32>,
-    /// How many ranks a host list has room for.
-    pub slots: Option<u32>,
-    pub directory: Option<PathBuf>,
+    #[serde(skip)]
+    pub hosts: Option<Vec<Entry>>,
+    pub directory: Option<OsString>,
     pub search: Option<OsString>,
     pub environment: Environment,
 }
 
 /// Changes to the launcher's own environment.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Environment {
     /// If given, only these are inherited.
     pub only: Option<Vec<String>>,
@@ -97,11 +117,16 @@ pub fn parse(args: &[OsString], lookup: impl Fn(&str) -> Option<String>) -> Resu
         mapping: Mapping::default(),
         report_bindings: false,
         mps: false,
+        shared_heap: false,
         timeout: timeout.map_or(Ok(None), |text| time_limit(&text)).context("MPIEXEC_TIMEOUT")?,
         grace: Duration::from_secs(2),
         stdin: Some(0),
         tag: String::new(),
         merge_stderr: false,
+        launcher: None,
+        ssh: lookup("WEFT_SSH").filter(|text| !text.trim().is_empty()).unwrap_or("ssh".into()),
+        fan_out: 32,
+        host_timeout: Duration::from_secs(30),
     };
     let words = args.iter().cloned().collect();
     let mut parser = Parser {
@@ -116,6 +141,7 @@ pub fn parse(args: &[OsString], lookup: impl Fn(&str) -> Option<String>) -> Resu
         while let Some((typed, name)) = parser.next_option() {
             match name.as_str() {
                 "" => break,
+                "agent" => return parser.text().map(Request::Agent),
                 "h" | "help" => return Ok(Request::Help),
                 "V" | "version" | "info" => return Ok(Request::Version),
                 _ => parser.option(&name).with_context(|| typed.clone())?,
@@ -154,12 +180,22 @@ impl Parser {
     fn option(&mut self, name: &str) -> Result<()> {
         match name {
             "n" | "np" | "c" => self.app.ranks = Some(count(&self.text()?)?),
-            "wdir" | "wd" => self.app.directory = Some(self.value()?.into()),
+            "wdir" | "wd" => self.app.directory = Some(self.value()?),
             "argc" => self.literal_words = self.text()?.trim().parse().context("expected a number")?,
             "path" => self.app.search = Some(self.value()?),
-            "H" | "host" | "hosts" => self.app.slots = hosts::list(&self.text()?, &hosts::Node::this())?,
+            "H" | "host" | "hosts" => self.app.hosts = Some(hosts::list(&self.text()?, &Identity::this())?),
             "f" | "hostfile" | "machinefile" | "default-hostfile" => {
-                self.app.slots = hosts::file(&self.file()?, &hosts::Node::this())?;
+                self.app.hosts = Some(hosts::file(&self.file()?, &Identity::this())?);
+            }
+            "launcher" | "bootstrap" => self.options.launcher = launcher(&self.text()?),
+            "ssh" | "launcher-exec" | "bootstrap-exec" => self.options.ssh = self.text()?,
+            "fan-out" => self.options.fan_out = count(&self.text()?)?,
+            "host-timeout" => {
+                self.options.host_timeout = time_limit(&self.text()?)?.unwrap_or(Duration::from_secs(1 << 30))
+            }
+            "mca" | "gmca" | "omca" | "prtemca" | "pmixmca" => {
+                let (parameter, value) = (self.value()?, self.value()?);
+                self.open_mpi_parameter(&parameter.to_string_lossy(), &value.to_string_lossy());
             }
             "app" | "configfile" => self.app_file()?,
 
@@ -182,14 +218,24 @@ impl Parser {
                 self.environment(name == "genvlist").only = Some(names);
             }
             "link" => self.setting::<LinkChoice>("WEFT_LINK")?,
+            "profile" => {
+                let file = self.attached.take().unwrap_or("on".into());
+                self.options.environment.assign("WEFT_PROFILE".as_ref(), &file)?
+            }
+            "shared-heap" => self.options.shared_heap = true,
             "abi" => self.setting::<AbiChoice>("WEFT_ABI")?,
 
             "N" | "ppn" | "perhost" | "npernode" => {
-                self.options.mapping.per = Some((count(&self.text()?)?, Unit::Node))
+                self.options.mapping.per = Some((count(&self.text()?)?, Object::NODE))
             }
-            "npersocket" => self.options.mapping.per = Some((count(&self.text()?)?, Unit::Package)),
-            "pernode" => self.options.mapping.per = Some((1, Unit::Node)),
+            "npersocket" => {
+                self.options.mapping.per = Some((count(&self.text()?)?, Object::Part(Unit::Package)))
+            }
+            "pernode" => self.options.mapping.per = Some((1, Object::NODE)),
             "map-by" => self.text().and_then(|text| self.options.mapping.map_by(&text))?,
+            "bysocket" => self.options.mapping.map_by("socket")?,
+            "bynode" | "rr" => self.options.mapping.map_by("node")?,
+            "rank-by" => self.text().and_then(|text| self.options.mapping.rank_by(&text))?,
             "bind-to" => self.text().and_then(|text| self.options.mapping.bind_to(&text))?,
             "bind-to-core" | "bind-to-socket" | "bind-to-none" => {
                 self.options.mapping.bind_to(&name["bind-to-".len()..])?
@@ -223,6 +269,17 @@ impl Parser {
             }
         }
         Ok(())
+    }
+
+    /// Only those that say how to log in steer anything here.
+    fn open_mpi_parameter(&mut self, name: &str, value: &str) {
+        match name.replace("plm_rsh_", "plm_ssh_").as_str() {
+            // It may list alternatives, as in `ssh : rsh`.
+            "plm_ssh_agent" | "orte_rsh_agent" => self.options.ssh = value.split(" : ").take(1).collect(),
+            "plm_ssh_args" => self.options.ssh += &format!(" {value}"),
+            "plm_ssh_no_tree_spawn" if !matches!(value, "0" | "false") => self.options.fan_out = RANK_LIMIT,
+            _ => {}
+        }
     }
 
     fn value(&mut self) -> Result<OsString> {
@@ -286,6 +343,16 @@ fn read_text(path: &Path) -> Result<String> {
 fn split_assignment(word: &OsStr) -> (&OsStr, Option<&OsStr>) {
     let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
     (parts.next().unwrap_or_default(), parts.next())
+}
+
+/// Hydra has more, for batch systems whose nodes are reached here by ssh.
+fn launcher(text: &str) -> Option<Launcher> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "ssh" | "rsh" => Some(Launcher::Ssh),
+        "slurm" | "srun" => Some(Launcher::Slurm),
+        "fork" => Some(Launcher::Fork),
+        _ => None,
+    }
 }
 
 fn count(text: &str) -> Result<u32> {

@@ -1,10 +1,10 @@
 use super::*;
 
-fn read(line: &str) -> Result<Options> {
+pub fn read(line: &str) -> Result<Options> {
     let args: Vec<_> = shlex::split(line).unwrap().into_iter().map(OsString::from).collect();
     match parse(&args, |_| None)? {
         Request::Run(options) => Ok(*options),
-        Request::Help | Request::Version => bail!("not a job"),
+        _ => bail!("not a job"),
     }
 }
 
@@ -14,10 +14,12 @@ fn every_dialect_means_the_same() {
         &["-n 4 a -n 2", "-np 4 a -n 2", "--np=4 -- a -n 2", "-n4 a -n 2", "-c ' 4' a -n 2"][..],
         &[
             "a",
-            "--oversubscribe --allow-run-as-root --mca btl self,sm -launcher fork -x PATH --map-by :OVERSUBSCRIBE a",
+            "--oversubscribe --allow-run-as-root --mca btl self,sm -rmk user -x PATH --map-by :OVERSUBSCRIBE a",
         ],
         &["-x A=b=c a", "-genv A b=c a", "-genv A=b=c a"],
         &["--link TCP a", "--link=tcp a", "-x WEFT_LINK=tcp a"],
+        &["--ssh 'ssh -p 2' a", "-launcher-exec 'ssh -p 2' a", "--mca plm_rsh_args '-p 2' a"],
+        &["--map-by node a", "-bynode a", "-rr a"],
         &["-ppn 3 a", "-N 3 a", "--map-by ppr:3:node a"],
         &["-bind-to core:2 a", "--map-by slot:PE=2 --bind-to core:overload-allowed a"],
     ] {
@@ -59,7 +61,7 @@ fn mistakes_name_the_option() {
         ("-np ./a.out", "-np: \"./a.out\" is not a whole number"),
         ("--link udp a", "--link: \"udp\" is not valid: expected one of auto, shm, tcp"),
         ("--timeout nan a", "--timeout: \"nan\" is not a number of seconds"),
-        ("--bind-to gpu a", "--bind-to: \"gpu\" is not one of"),
+        ("--bind-to disk a", "--bind-to: \"disk\" is not one of"),
         ("--mps=1 a", "--mps takes no value"),
         ("--xterm 0 a", "--xterm: no such option"),
         ("-f /dev/zero a", "-f: cannot read /dev/zero: it is longer than 4 MiB"),

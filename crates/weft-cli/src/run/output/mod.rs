@@ -1,26 +1,32 @@
 //! Carries the ranks' output to the launcher's own. It has a thread, so that a slow reader holds up the ranks'
 //! writes but never the launcher's watch over them.
 
+mod afar;
 mod lines;
+mod shape;
 
-use std::io::{self, IsTerminal, PipeReader, PipeWriter};
+use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::pty::{self, OpenptFlags};
-use rustix::{stdio, termios};
+use rustix::stdio;
 
 use super::options::Options;
+use afar::{Afar, Mailbox};
+pub use afar::{StreamId, Verdict, WINDOW};
 use lines::{HOLD_LIMIT, Lines};
+pub use shape::Shape;
 
 pub struct Output {
+    pub shape: Shape,
     /// Standard output, then standard error unless that is the same file.
     sinks: Vec<Sink>,
     sources: Vec<Source>,
+    afar: Afar,
     tag: String,
     prompter: Option<u32>,
 }
@@ -39,12 +45,16 @@ struct Source {
 }
 
 pub struct Forwarder {
+    /// For the output of other nodes.
+    pub pieces: Arc<Mailbox<(StreamId, Vec<u8>)>>,
+    pub verdicts: Arc<Mailbox<(StreamId, Verdict)>>,
     thread: JoinHandle<io::Result<Output>>,
     /// Dropping it tells the thread that the writers are dead.
     stop: PipeWriter,
 }
 
 /// What became of the output.
+#[derive(Default)]
 pub struct Drained {
     /// Its reader went away.
     pub closed: bool,
@@ -53,41 +63,50 @@ pub struct Drained {
 }
 
 impl Output {
-    pub fn new(options: &Options) -> Output {
+    pub fn new(options: &Options) -> io::Result<Output> {
         let files = [stdio::stdout(), stdio::stderr()];
         let [first, second] =
             files.map(|file| rustix::fs::fstat(file).map(|status| (status.st_dev, status.st_ino)));
         let count = if options.merge_stderr || first == second { 1 } else { 2 };
         let sinks =
             files[..count].iter().map(|&file| Sink { file, lines: Lines::default(), error: None }).collect();
-        Output { sinks, sources: Vec::new(), tag: options.tag.clone(), prompter: options.stdin }
+        // One stream for both keeps their order.
+        let streams = if count == 1 && !options.tag.contains("%s") { 1 } else { 2 };
+        let shape = Shape::like(&[files[0], files[count - 1]][..streams]);
+        let (tag, prompter) = (options.tag.clone(), options.stdin);
+        Ok(Output { shape, sinks, sources: Vec::new(), afar: Afar::new()?, tag, prompter })
     }
 
-    /// Gives a rank's standard output and standard error.
-    pub fn connect(&mut self, rank: u32) -> io::Result<[OwnedFd; 2]> {
-        let stdout = self.add_source(rank, 0, "stdout")?;
-        // One channel for both keeps their order.
-        let shared = self.sinks.len() == 1 && !self.tag.contains("%s");
-        let stderr =
-            if shared { stdout.try_clone()? } else { self.add_source(rank, self.sinks.len() - 1, "stderr")? };
-        Ok([stdout, stderr])
+    /// Gives the standard output and standard error of a rank on this node.
+    pub fn connect(&mut self, rank: usize) -> io::Result<[OwnedFd; 2]> {
+        let (readers, writers) = self.shape.open()?;
+        for (index, file) in readers.into_iter().enumerate() {
+            let (sink, stream) = self.add(StreamId { rank, index });
+            self.sources.push(Source { file, sink, stream });
+        }
+        Ok(writers)
     }
 
-    fn add_source(&mut self, rank: u32, sink: usize, name: &str) -> io::Result<OwnedFd> {
-        let Sink { file, lines, .. } = &mut self.sinks[sink];
-        // Programs buffer less for a terminal. A large job may use them all up, and then gets pipes.
-        let (file, writer) = match file.is_terminal().then(|| terminal_like(*file)) {
-            Some(Ok(pair)) => pair,
-            _ => io::pipe().map(|(reader, writer)| (reader.into(), writer.into()))?,
-        };
-        let tag = self.tag.replace("%r", &rank.to_string()).replace("%s", name);
-        self.sources.push(Source { file, sink, stream: lines.add(tag, self.prompter == Some(rank)) });
-        Ok(writer)
+    /// Makes room for the output of a rank on another node.
+    pub fn expect(&mut self, rank: usize) {
+        for stream in (0..self.shape.streams()).map(|index| StreamId { rank, index }) {
+            let place = self.add(stream);
+            self.afar.add(stream, place);
+        }
+    }
+
+    /// Gives the stream's sink, and its number there.
+    fn add(&mut self, StreamId { rank, index }: StreamId) -> (usize, usize) {
+        let sink = index.min(self.sinks.len() - 1);
+        let tag = self.tag.replace("%r", &rank.to_string()).replace("%s", ["stdout", "stderr"][index]);
+        (sink, self.sinks[sink].lines.add(tag, self.prompter == Some(rank as u32)))
     }
 
     pub fn forward(mut self) -> io::Result<Forwarder> {
         let (stopped, stop) = io::pipe()?;
         Ok(Forwarder {
+            pieces: self.afar.pieces.clone(),
+            verdicts: self.afar.verdicts.clone(),
             thread: thread::Builder::new().spawn(move || self.pump(&stopped).map(|()| self))?,
             stop,
         })
@@ -104,7 +123,7 @@ impl Output {
                 .filter(|sink| sink.error.is_none())
                 .filter_map(|sink| sink.lines.deadline())
                 .min();
-            if self.sources.is_empty() && deadline.is_none() {
+            if self.sources.is_empty() && self.afar.is_over() && deadline.is_none() {
                 return Ok(());
             }
             let before = Instant::now();
@@ -128,6 +147,7 @@ impl Output {
                 }
                 length > 0
             });
+            self.afar.deliver(&mut self.sinks, now, stopping);
             for sink in self.sinks.iter_mut().filter(|sink| sink.error.is_none()) {
                 out.clear();
                 sink.lines.pull(now, &mut out);
@@ -135,6 +155,7 @@ impl Output {
             }
             // Ranks then meet a closed pipe, as they would without a launcher.
             self.sources.retain(|source| self.sinks[source.sink].error.is_none());
+            self.afar.answer(&self.sinks);
         }
     }
 
@@ -145,6 +166,7 @@ impl Output {
         files.extend(
             self.sources.iter().filter(has_room).map(|source| PollFd::new(&source.file, PollFlags::IN)),
         );
+        files.push(PollFd::new(&*self.afar.pieces, PollFlags::IN));
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         retry_on_intr(|| poll(&mut files, timeout.as_ref()))?;
         let mut ready = files.iter().map(|file| !file.revents().is_empty());
@@ -186,17 +208,4 @@ fn write_all(file: BorrowedFd, mut bytes: &[u8]) -> Result<(), Errno> {
         }
     }
     Ok(())
-}
-
-/// Both ends of a pseudo-terminal that has the size of `model` and passes output through unchanged.
-fn terminal_like(model: BorrowedFd) -> io::Result<(OwnedFd, OwnedFd)> {
-    let reader = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-    pty::unlockpt(&reader)?;
-    let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let writer = rustix::fs::open(pty::ptsname(&reader, Vec::new())?, flags, Mode::empty())?;
-    let mut modes = termios::tcgetattr(&writer)?;
-    modes.make_raw();
-    termios::tcsetattr(&writer, termios::OptionalActions::Now, &modes)?;
-    termios::tcsetwinsize(&writer, termios::tcgetwinsize(model)?)?;
-    Ok((reader, writer))
 }
