@@ -44,6 +44,18 @@ void barriers_complete_puts() {
   });
 }
 
+void a_kernels_barrier_meets_a_streams() {
+  int *word = allocate<int>(1), *seen = allocate<int>(4);
+  for (int round = 0; round < 4; round++) {
+    nvshmemx_int_p_on_stream(word, round + 1, NEXT, 0);
+    if (ME % 2 == round % 2) kernel<<<1, 40>>>([] __device__ { nvshmemx_barrier_all_block(); });
+    else nvshmemx_barrier_all_on_stream(0);
+    nvshmemx_int_get_on_stream(seen + round, word, 1, ME, 0);
+    nvshmemx_sync_all_on_stream(0);
+  }
+  CHECK(holds(seen, 4, [](size_t i) { return i + 1; }));
+}
+
 void spreading() {
   const size_t MOST = 40001;
   short *source = allocate<short>(MOST * PES), *dest = allocate<short>(MOST * PES);
@@ -153,7 +165,7 @@ void the_same_call_many_times() {
 
 int main(int count, char **arguments) {
   return run_tests(count, arguments,
-                   {TEST(rows_and_columns), TEST(barriers_complete_puts), TEST(spreading),
+                   {TEST(rows_and_columns), TEST(barriers_complete_puts), TEST(a_kernels_barrier_meets_a_streams), TEST(spreading),
                     TEST(sums_of_any_length), TEST(each_kind_of_number), TEST(a_captured_graph_replays),
                     TEST(the_same_call_many_times)});
 }

@@ -1,5 +1,4 @@
-// A kernel that `starting.c` loads as a module. CUDA 11.8 compiles it for sm_60, so it uses each part of the
-// header.
+// Kernels that `starting.c` loads. CUDA 11.8 compiles them for sm_60, so they use each part of the header.
 
 #include <nvshmem.h>
 
@@ -14,4 +13,11 @@ extern "C" __global__ void visit(int *words, uint64_t *signal) {
   nvshmemx_barrier_all_block();
   nvshmemx_int_max_reduce_block(NVSHMEM_TEAM_WORLD, words + 4, words + 2, 1);
   nvshmemx_int_broadcast_block(NVSHMEM_TEAM_WORLD, words + 3, words + 4, 1, nvshmem_n_pes() - 1);
+}
+
+// Waits for the host to put words[0], and passes twice that on to the next PE's words[1].
+extern "C" __global__ void double_and_pass_on(int *words, uint64_t *signal) {
+  nvshmem_signal_wait_until(signal, NVSHMEM_CMP_EQ, 1);
+  nvshmem_int_p(words + 1, 2 * words[0], (nvshmem_my_pe() + 1) % nvshmem_n_pes());
+  nvshmem_barrier_all();
 }

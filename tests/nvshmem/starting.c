@@ -15,7 +15,7 @@ static void use(int rank, int size) {
   CHECK(nvshmemx_init_status() != NVSHMEM_STATUS_NOT_INITIALIZED);
 #ifdef MODULE
   {
-    int *words = (int *)nvshmem_calloc(5, sizeof(int)), total = 0;
+    int *words = (int *)nvshmem_calloc(5, sizeof(int));
     uint64_t *signal = (uint64_t *)nvshmem_calloc(1, sizeof(uint64_t));
     void *arguments[] = {&words, &signal};
     CUmodule module;
@@ -24,13 +24,50 @@ static void use(int rank, int size) {
           !cuModuleGetFunction(&visit, module, "visit"));
     CHECK(!cuLaunchKernel(visit, 1, 1, 1, 64, 1, 1, 0, 0, arguments, NULL) && !cuCtxSynchronize());
     CHECK(nvshmem_int_g(words + 3, rank) == size * (size - 1) / 2);
-    /* The heap is a GPU buffer like any other to MPI. */
-    MPI_Sendrecv(words + 3, 1, MPI_INT, 0, 0, &total, 1, MPI_INT, 0, 0, MPI_COMM_SELF, MPI_STATUS_IGNORE);
-    CHECK(total == size * (size - 1) / 2 && !nvshmemx_cumodule_finalize(module));
+    CHECK(!nvshmemx_cumodule_finalize(module));
   }
 #endif
   nvshmem_finalize();
   CHECK(nvshmemx_init_status() == NVSHMEM_STATUS_NOT_INITIALIZED);
+}
+
+/* Each rank's number goes one step round the ring by each interface in turn, while a kernel waits for it. */
+static void use_all_three(int rank, int size) {
+  static int from_shmem = -1;
+  int next = (rank + 1) % size, previous = (rank + size - 1) % size, from_mpi = -1;
+#ifdef MODULE
+  int *words = (int *)nvshmem_calloc(4, sizeof(int)), held[4];
+  uint64_t *signal = (uint64_t *)nvshmem_calloc(1, sizeof(uint64_t));
+  void *arguments[] = {&words, &signal};
+  CUlibrary library;
+  CUkernel kernel;
+  CUstream stream;
+  MPI_Win win;
+  CHECK(!cuLibraryLoadFromFile(&library, MODULE, NULL, NULL, 0, NULL, NULL, 0) &&
+        !nvshmemx_culibrary_init(library) && !cuLibraryGetKernel(&kernel, library, "double_and_pass_on"));
+  CHECK(!cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING) &&
+        !cuLaunchKernel((CUfunction)kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, NULL));
+#endif
+  MPI_Sendrecv(&rank, 1, MPI_INT, next, 0, &from_mpi, 1, MPI_INT, previous, 0, MPI_COMM_WORLD,
+               MPI_STATUS_IGNORE);
+  shmem_int_p(&from_shmem, from_mpi, next);
+  shmem_barrier_all();
+  CHECK(from_shmem == (rank + 2 * size - 2) % size);
+#ifdef MODULE
+  nvshmem_int_put_signal(words, &from_shmem, 1, signal, 1, NVSHMEM_SIGNAL_SET, next);
+  CHECK(!cuStreamSynchronize(stream));
+  /* To MPI the heap is GPU memory like any other. */
+  MPI_Allreduce(words + 1, words + 2, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  MPI_Win_create(words + 3, sizeof(int), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &win);
+  MPI_Win_fence(0, win);
+  MPI_Put(words + 1, 1, MPI_INT, next, 0, 1, MPI_INT, win);
+  MPI_Win_fence(0, win);
+  MPI_Win_free(&win);
+  nvshmem_int_get(held, words, 4, rank);
+  CHECK(held[1] == (rank + 4 * size - 4) % size * 2 && held[2] == size * (size - 1));
+  CHECK(held[3] == (rank + 5 * size - 5) % size * 2);
+  CHECK(!nvshmemx_culibrary_finalize(library) && !cuLibraryUnload(library) && !cuStreamDestroy(stream));
+#endif
 }
 
 int main(int count, char **arguments) {
@@ -48,11 +85,8 @@ int main(int count, char **arguments) {
   use(rank, size);
 
   shmem_init();
-  static int neighbour = -1;
   CHECK(nvshmemx_init_attr(NVSHMEMX_INIT_WITH_SHMEM, &attributes) == 0);
-  shmem_int_p(&neighbour, rank, (rank + 1) % size);
-  shmem_barrier_all();
-  CHECK(neighbour == (rank + size - 1) % size);
+  use_all_three(rank, size);
   use(rank, size);
   shmem_finalize();
 

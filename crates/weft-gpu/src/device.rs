@@ -6,6 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 
 use crate::Error;
 use crate::driver::Card;
+use crate::ordered::Signal;
 
 /// A stream's handle.
 pub type Stream = usize;
@@ -108,6 +109,15 @@ pub trait Device: Send + Sync {
     /// # Safety
     /// As for [`copy`](Self::copy).
     unsafe fn zero(&self, at: u64, len: usize, stream: Stream) -> Result<(), Error>;
+
+    /// Whether streams can wait for a word of memory. Pascal's cannot.
+    fn has_stream_waits(&self) -> bool;
+
+    /// Queues up to 256 waits and stores, in order.
+    ///
+    /// # Safety
+    /// The words are valid until it has run.
+    unsafe fn signal(&self, signals: &[Signal], stream: Stream) -> Result<(), Error>;
 
     /// Compiles PTX, and loads these kernels at once: a later load might wait for one that is running.
     fn load(&self, ptx: &CStr, kernels: &[&CStr]) -> Result<(Module, Vec<Function>), Error>;

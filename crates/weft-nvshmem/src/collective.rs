@@ -4,7 +4,9 @@ use weft_engine::Collective;
 
 use crate::codes::{ALLTOALL, BROADCAST, SIZE};
 use crate::error::{Error, Result};
+use crate::gate::Gate;
 use crate::kernels::{Kernel, shape};
+use crate::layout::Meeting;
 use crate::pe::{Pe, When};
 use crate::team::Entry;
 
@@ -27,7 +29,12 @@ pub fn spread_lengths(how: u32, bytes: u64, members: u64) -> [u64; 2] {
 impl Pe {
     pub fn barrier(&self, when: When, handle: i32, complete: bool) -> Result {
         let entry = self.teams.get(handle)?;
-        if let When::On(_) = when {
+        if let (When::On(stream), Meeting::AtGates) = (when, entry.meeting) {
+            if complete {
+                self.quiet(when)?;
+            }
+            return self.pass(&entry, &[Gate::Opening, Gate::Closing], stream);
+        } else if let When::On(_) = when {
             // SAFETY: the team exists.
             return unsafe { self.run(when, Kernel::Barrier, [1, 32], &[handle as u64, complete.into()]) };
         } else if complete {
@@ -103,15 +110,21 @@ impl Pe {
         threads: u64,
         arguments: &[u64],
     ) -> Result {
-        let shape = if entry.delegated.is_some() { [1, 32] } else { shape(threads, self.topology.blocks) };
+        let shape = match entry.meeting {
+            Meeting::ThroughHost => [1, 32],
+            Meeting::Spinning => shape(threads, self.topology.blocks),
+            Meeting::AtGates => shape(threads, self.device.multiprocessors()),
+        };
         let stream = match (when, entry.stream.get()) {
             (When::On(stream), _) | (_, Some(&stream)) => stream,
             // A team's collectives come from one thread at a time.
             (_, None) => self.device.stream().map(|stream| *entry.stream.get_or_init(|| stream))?,
         };
         self.settle(when)?;
+        self.pass(entry, &[Gate::Opening], stream)?;
         // SAFETY: by the caller's contract.
         unsafe { self.run(When::On(stream), kernel, shape, arguments)? };
+        self.pass(entry, &[Gate::Closing], stream)?;
         if when == When::Blocking {
             self.device.synchronise(Some(stream))?;
         }

@@ -99,18 +99,31 @@ pub struct Board {
 // SAFETY: a slot's turn, and the notice's reason, say who may touch the cells beside them.
 unsafe impl Sync for Board {}
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(i32)]
+pub enum Meeting {
+    #[default]
+    ThroughHost,
+    Spinning,
+    AtGates,
+}
+
 #[repr(C)]
 pub struct Team {
     pub me: i32,
     pub size: i32,
     pub start: i32,
     pub stride: i32,
-    pub mapped: i32,
+    pub meeting: Meeting,
 }
+
+#[repr(C, align(256))]
+struct Gates([[u32; 2]; 32]);
 
 #[repr(C, align(512))]
 pub struct TeamArea {
     team: Team,
+    gates: Gates,
     /// The channels and the scratch, which only kernels use.
     rest: [u8; CHANNELS as usize * 512 + (64 << 10)],
 }
@@ -129,6 +142,11 @@ impl Header {
     pub fn team(handle: usize) -> usize {
         offset_of!(Self, teams) + handle * size_of::<TeamArea>()
     }
+
+    /// The word whose halves are the two gates that `member` opens.
+    pub fn gates(handle: usize, member: usize) -> usize {
+        Self::team(handle) + offset_of!(TeamArea, gates) + member * size_of::<[u32; 2]>()
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -142,7 +160,7 @@ pub struct State {
     pub me: i32,
     pub size: i32,
     pub one_gpu: i32,
-    pub all_mapped: i32,
+    pub meeting: Meeting,
     pub taking_turns: i32,
     pub revision: i32,
 }

@@ -10,6 +10,7 @@ mod codes;
 mod collective;
 mod entry;
 mod error;
+mod gate;
 mod heap;
 mod kernels;
 mod layout;

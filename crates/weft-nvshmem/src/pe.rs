@@ -95,7 +95,7 @@ impl Pe {
             me: world.me(),
             size: world.size(),
             one_gpu: topology.one_gpu.into(),
-            all_mapped: topology.all_mapped.into(),
+            meeting: topology.meeting(topology.all_mapped),
             taking_turns: topology.taking_turns.into(),
             revision: REVISION,
         };

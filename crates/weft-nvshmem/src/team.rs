@@ -8,12 +8,14 @@ use weft_gpu::device::Stream;
 use weft_symmetric::{Members, Team};
 
 use crate::error::{Error, Result};
-use crate::layout::{self, Header, MOST_TEAMS, TeamArea};
+use crate::layout::{self, Header, MOST_TEAMS, Meeting, TeamArea};
 use crate::pe::Pe;
 use crate::world::{NODE, PREDEFINED, SHARED};
 
 pub struct Entry {
     pub team: Team,
+    pub handle: usize,
+    pub meeting: Meeting,
     /// For the collectives that kernels hand to the host, unless the members all map each other. The
     /// program's own calls on the host come in another order.
     pub delegated: Option<Comm>,
@@ -43,20 +45,23 @@ impl Teams {
 impl Pe {
     pub(crate) fn predefine_teams(&self) -> Result {
         let (world, mut parts) = (&self.world, self.world.predefined);
-        let node_is_mapped = world.gather([self.maps_all(parts[NODE]).into()])?;
-        if (0..world.size())
-            .any(|pe| parts[NODE].index_of(pe).is_some() && node_is_mapped[pe as usize] == [0])
-        {
-            parts[SHARED] = Members { start: world.me(), stride: 1, size: 1 };
-        }
+        let alone = Members { start: world.me(), stride: 1, size: 1 };
+        let maps_node = world.gather([parts[NODE].is_some_and(|node| self.maps_all(node)).into()])?;
+        let is_mapped = |node: &Members| node.pes().all(|pe| maps_node[pe as usize] == [1]);
+        parts[SHARED] = parts[NODE].filter(is_mapped).or(Some(alone));
         for part in parts {
-            self.adopt(world.all.split(&world.engine, part)?, 0)?;
+            // A PE that lacks the team still takes part in the split, and keeps the handle from other teams.
+            let handle = self.adopt(world.all.split(&world.engine, part.unwrap_or(alone))?, 0)? as usize;
+            if part.is_none() {
+                self.retire(handle)?;
+                *self.teams.taken.lock() |= 1 << handle;
+            }
         }
         world.barrier()
     }
 
     fn maps_all(&self, members: Members) -> bool {
-        (0..members.size).filter_map(|index| members.to_world(index)).all(|pe| self.topology.maps(pe))
+        members.pes().all(|pe| self.topology.maps(pe))
     }
 
     /// The new team's handle, or -1 for a PE that is not in it.
@@ -110,6 +115,7 @@ impl Pe {
         let handle = self.claim_handle(&team).inspect_err(|_| engine.free(team.comm()))?;
         let Members { start, stride, size } = team.members();
         let [[mapped, _]] = team.extremes(engine, [self.maps_all(team.members()).into()])?;
+        let meeting = self.topology.meeting(mapped != 0);
         let delegated = if mapped == 0 { engine.split(team.comm(), Some(0), 0)? } else { None };
         // SAFETY: the area is in the header, and its last team's collectives are over.
         unsafe {
@@ -119,14 +125,12 @@ impl Pe {
                 self.stream,
             )?
         };
-        self.heap.describe(
-            Header::team(handle),
-            &layout::Team { me: team.me(), size, start, stride, mapped: mapped as i32 },
-        )?;
+        self.heap
+            .describe(Header::team(handle), &layout::Team { me: team.me(), size, start, stride, meeting })?;
         // No member may signal another before that one has cleared its area.
         team.extremes(engine, [0])?;
         self.teams.table.write()[handle] =
-            Some(Arc::new(Entry { team, delegated, contexts, stream: OnceLock::new() }));
+            Some(Arc::new(Entry { team, handle, meeting, delegated, contexts, stream: OnceLock::new() }));
         Ok(handle as i32)
     }
 
@@ -135,8 +139,12 @@ impl Pe {
             return Err(Error::Invalid("a predefined team cannot be destroyed".into()));
         }
         self.teams.get(handle)?.team.extremes(&self.world.engine, [0])?;
-        self.heap.describe(Header::team(handle as usize), &[0u8; size_of::<layout::Team>()])?;
-        self.release_team(handle as usize);
+        self.retire(handle as usize)
+    }
+
+    fn retire(&self, handle: usize) -> Result {
+        self.heap.describe(Header::team(handle), &[0u8; size_of::<layout::Team>()])?;
+        self.release_team(handle);
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use weft_gpu::device::{Device, Reach};
 use weft_host::settings::Switch;
 
 use crate::error::Result;
-use crate::layout::CHANNELS;
+use crate::layout::{CHANNELS, Meeting};
 use crate::world::World;
 
 /// A PE maps at most those that are fewer than this many numbers away, so that one word names them all.
@@ -22,10 +22,11 @@ pub struct Topology {
     me: i32,
     /// The PEs that this one maps, itself included. They map it too.
     pub mapped: u64,
-    /// These three hold of the whole job.
+    /// These four hold of the whole job.
     pub all_mapped: bool,
     pub needs_host: bool,
     pub any_take_turns: bool,
+    streams_can_wait: bool,
     pub one_gpu: bool,
     /// The `nvshmemx_init_status_t` of a PE that has started.
     pub status: i32,
@@ -60,7 +61,9 @@ impl Topology {
         let taking_turns = sharers > 1 && !card.concurrent;
         let blocks = (device.multiprocessors() / sharers).clamp(1, CHANNELS);
 
-        let views = world.gather([offered, worst as u64, taking_turns.into(), blocks.into()])?;
+        let can_wait = device.has_stream_waits();
+        let views =
+            world.gather([offered, worst as u64, taking_turns.into(), blocks.into(), can_wait.into()])?;
         let mutual = pes.clone().filter(|&pe| views[pe as usize][0] & bit(pe, me) != 0);
         let mapped = mutual.fold(0, |all, pe| all | bit(me, pe)) & offered;
         let first_hindered = views.iter().position(|view| view[1] < Reach::Atomics as u64);
@@ -83,6 +86,7 @@ impl Topology {
             all_mapped: views.iter().all(|view| view[1] > Reach::Nothing as u64),
             needs_host: first_hindered.is_some(),
             any_take_turns: views.iter().any(|view| view[2] != 0),
+            streams_can_wait: views.iter().all(|view| view[4] != 0),
             one_gpu: pes.filter(|&pe| mapped & bit(me, pe) != 0).all(|pe| uuid(pe) == card.uuid),
             status: match sharers {
                 1 => IS_INITIALIZED,
@@ -94,6 +98,15 @@ impl Topology {
             memory: cards.iter().map(|card| card[2]).max().unwrap_or(0),
             remark,
         })
+    }
+
+    /// That of a team whose members all map each other, or do not.
+    pub fn meeting(&self, mapped: bool) -> Meeting {
+        match mapped {
+            false => Meeting::ThroughHost,
+            true if self.any_take_turns && self.streams_can_wait => Meeting::AtGates,
+            true => Meeting::Spinning,
+        }
     }
 
     pub fn maps(&self, pe: i32) -> bool {

@@ -14,18 +14,23 @@ pub struct World {
     pub engine: Session,
     /// For the agreements of starting, allocating and ending.
     pub all: Team,
-    /// By handle. `NVSHMEM_TEAM_SHARED` is the node, until the GPUs show otherwise.
-    pub predefined: [Members; PREDEFINED],
+    /// By handle. `NVSHMEM_TEAM_SHARED` is the node, until the GPUs show otherwise. A team needs members that
+    /// are evenly spaced, which those with one place on nodes of different sizes may not be.
+    pub predefined: [Option<Members>; PREDEFINED],
 }
 
 impl World {
     pub fn new((engine, group): (Session, Group)) -> Result<Self> {
         let all = Team::new(Members::all(group.size()), engine.create(&group, b"nvshmem")?);
-        let node = regular(group.peers().map(|peer| engine.shares_memory(peer)))?;
+        // Programs choose their GPU by their number in this team, so none can do without it.
+        let uneven =
+            "the PEs of a node must be evenly spaced; place the ranks in blocks, or round the nodes in turn";
+        let node = Members::among(group.peers().map(|peer| engine.shares_memory(peer)))
+            .ok_or_else(|| Error::Invalid(uneven.into()))?;
         let place = node.index_of(all.me()).unwrap_or(0) as u64;
         let across =
-            regular(engine.allgather_words(all.comm(), [place])?.iter().map(|other| *other == [place]))?;
-        Ok(Self { predefined: [all.members(), node, node, across], engine, all })
+            Members::among(engine.allgather_words(all.comm(), [place])?.iter().map(|other| *other == [place]));
+        Ok(Self { predefined: [Some(all.members()), Some(node), Some(node), across], engine, all })
     }
 
     pub fn me(&self) -> i32 {
@@ -73,9 +78,4 @@ impl World {
         self.engine.free(self.all.comm());
         self.engine.close()
     }
-}
-
-/// The PEs that are chosen, if they are evenly spaced.
-fn regular(chosen: impl Iterator<Item = bool>) -> Result<Members> {
-    Members::among(chosen).ok_or_else(|| Error::Invalid("the PEs of a node must be evenly numbered".into()))
 }

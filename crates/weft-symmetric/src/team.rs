@@ -27,13 +27,18 @@ impl Members {
         let start = *pes.first()?;
         let members =
             Self { start, stride: pes.get(1).map_or(1, |next| next - start), size: pes.len() as i32 };
-        (0..).zip(&pes).all(|(index, &pe)| members.to_world(index) == Some(pe)).then_some(members)
+        members.pes().eq(pes).then_some(members)
     }
 
     /// The world's number for member `pe`, if there is such a member.
     #[inline(always)]
     pub fn to_world(self, pe: i32) -> Option<i32> {
         ((pe as u32) < self.size as u32).then(|| self.start + pe * self.stride)
+    }
+
+    /// The world's numbers for all members, in their order.
+    pub fn pes(self) -> impl Iterator<Item = i32> {
+        (0..self.size).map(move |pe| self.start + pe * self.stride)
     }
 
     /// Which member the world's PE `pe` is, if any.

@@ -10,6 +10,7 @@ use super::context::{card_of, pin, within};
 use super::replay::{self, Replays};
 use crate::device::{Device, Function, Module, Reach, Stream};
 use crate::driver::Card;
+use crate::ordered::Signal;
 use crate::{Error, lock};
 
 const DEVICE_POINTER: u32 = 3;
@@ -21,6 +22,10 @@ const ON_DEVICE: u32 = 1;
 const READ_WRITE: u32 = 3;
 const PER_THREAD_STREAM: Stream = 2;
 const REGISTERS: u32 = 4;
+const WIDE_MEMORY_OPERATIONS: u32 = 122;
+const WRITE_32: u64 = 2;
+const WAIT_64: u64 = 4;
+const WAIT_AND: u64 = 2;
 const MOST_ARGUMENTS: usize = 8;
 
 /// Each reservation, and the context through which regions reach it.
@@ -251,6 +256,24 @@ impl Device for CudaDevice {
     unsafe fn zero(&self, at: u64, len: usize, stream: Stream) -> Result<(), Error> {
         // SAFETY: by the caller's contract.
         self.enter(|api| unsafe { api.cuMemsetD8Async(at, 0, len, stream) })
+    }
+
+    fn has_stream_waits(&self) -> bool {
+        // SAFETY: the call only fills the place that it is given.
+        fetch(|out| unsafe { self.api.cuDeviceGetAttribute(out, WIDE_MEMORY_OPERATIONS, self.number) })
+            == Ok(1)
+    }
+
+    unsafe fn signal(&self, signals: &[Signal], stream: Stream) -> Result<(), Error> {
+        let encode = |signal: &Signal| match *signal {
+            Signal::Await(address, mask) => [WAIT_64, address, mask, WAIT_AND, 0, 0],
+            Signal::Store(address, value) => [WRITE_32, address, value.into(), 0, 0, 0],
+        };
+        let mut batch: Vec<_> = signals.iter().map(encode).collect();
+        // SAFETY: by the caller's contract.
+        self.enter(|api| unsafe {
+            api.cuStreamBatchMemOp_v2(stream, batch.len() as u32, batch.as_mut_ptr(), 0)
+        })
     }
 
     fn load(&self, ptx: &CStr, kernels: &[&CStr]) -> Result<(Module, Vec<Function>), Error> {

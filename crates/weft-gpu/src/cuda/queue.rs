@@ -14,15 +14,11 @@ use crate::Error;
 use crate::device::{Device, Function, GRAIN, Module, Reach, Stream};
 use crate::driver::Card;
 use crate::kernel::{MOST_RANKS, Run};
-use crate::ordered::{Event, Queue, Signal, Step};
+use crate::ordered::{Event, Queue, Step};
 
 const PTX: &str = concat!(include_str!("../../kernels/ordered.ptx"), "\0");
 
-const WIDE_MEMORY_OPERATIONS: u32 = 122;
 const EVENT_WITHOUT_TIMING: u32 = 2;
-const WRITE_32: u64 = 2;
-const WAIT_64: u64 = 4;
-const WAIT_AND: u64 = 2;
 
 /// The most threads whose registers, in `fold`, fit one multiprocessor.
 const BLOCK: u64 = 768;
@@ -45,11 +41,7 @@ struct CudaQueue {
 /// keep to `percent` of the multiprocessors. This initialises CUDA.
 pub fn open(ordinal: Option<u32>, percent: u32) -> Result<Box<dyn Queue>, Error> {
     let device = CudaDevice::attach(ordinal)?;
-    let supported = device.enter(|api| {
-        // SAFETY: the call only fills the place that it is given.
-        fetch(|out| unsafe { api.cuDeviceGetAttribute(out, WIDE_MEMORY_OPERATIONS, device.number) })
-    })?;
-    if supported == 0 {
+    if !device.has_stream_waits() {
         return Err(Error::Call { call: "cuStreamWaitValue64", cause: "a GPU that does not have it".into() });
     }
     let ptx = CStr::from_bytes_with_nul(PTX.as_bytes()).expect("PTX is text");
@@ -205,15 +197,7 @@ impl Queue for CudaQueue {
         // SAFETY: the caller vouches for the stream and the memory, and each kernel gets its own argument.
         unsafe {
             match step {
-                Step::Signals(signals) => {
-                    let encode = |signal: &Signal| match *signal {
-                        Signal::Await(address, mask) => [WAIT_64, address, mask, WAIT_AND, 0, 0],
-                        Signal::Store(address, value) => [WRITE_32, address, value.into(), 0, 0, 0],
-                    };
-                    let mut batch: Vec<_> = signals.iter().map(encode).collect();
-                    let count = batch.len() as u32;
-                    self.device.enter(|api| api.cuStreamBatchMemOp_v2(stream, count, batch.as_mut_ptr(), 0))
-                }
+                Step::Signals(signals) => self.device.signal(signals, stream),
                 Step::Move(runs) => {
                     let mut padded = [Run::new(0, 0, 0); MOST_RANKS];
                     padded[..runs.len()].copy_from_slice(runs);

@@ -71,7 +71,7 @@ extern "C" fn weft_nvshmem_unregister(call: Call, buffer: u64, all: c_int) -> c_
 fn members(handle: c_int) -> Option<Members> {
     match &*PE.read() {
         Some(pe) => pe.teams.get(handle).ok().map(|entry| entry.team.members()),
-        None => world().ok()?.predefined.get(handle as usize).copied(),
+        None => world().ok()?.predefined.get(handle as usize).copied().flatten(),
     }
 }
 

@@ -1,13 +1,14 @@
-//! A device whose memory is the host's. Copies happen at once, and kernels do not run.
+//! A device whose memory is the host's. Copies and waits happen at once, and kernels do not run.
 
 use std::ffi::CStr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicIsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicIsize, AtomicU32};
 
 use weft_gpu::Error;
 use weft_gpu::device::{Device, Function, Module, Reach, Stream};
 use weft_gpu::driver::Card;
+use weft_gpu::ordered::Signal;
 use weft_host::segment::Segment;
 
 use crate::layout::State;
@@ -136,6 +137,29 @@ impl Device for HostDevice {
     unsafe fn zero(&self, at: u64, len: usize, _: Stream) -> Result {
         // SAFETY: by the caller's contract.
         unsafe { (at as *mut u8).write_bytes(0, len) };
+        Ok(())
+    }
+
+    fn has_stream_waits(&self) -> bool {
+        true
+    }
+
+    unsafe fn signal(&self, signals: &[Signal], _: Stream) -> Result {
+        // SAFETY: by the caller's contract.
+        let half = |address: u64| unsafe { AtomicU32::from_ptr(address as *mut u32) };
+        let word = |address| {
+            u64::from(half(address).load(Acquire)) | u64::from(half(address + 4).load(Acquire)) << 32
+        };
+        for &signal in signals {
+            match signal {
+                Signal::Store(address, value) => half(address).store(value, Release),
+                Signal::Await(address, mask) => {
+                    while word(address) & mask == 0 {
+                        std::thread::yield_now();
+                    }
+                }
+            }
+        }
         Ok(())
     }
 

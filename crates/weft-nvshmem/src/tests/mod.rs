@@ -16,7 +16,7 @@ use crate::boot::Session;
 use crate::codes::{ALLTOALL, BROADCAST, FCOLLECT, FLOAT, SUM, SWAP};
 use crate::collective::Arrays;
 use crate::error::Result;
-use crate::layout::{ANSWER_AT, Errand, MOST_TEAMS, Order, SLOTS, Turn};
+use crate::layout::{ANSWER_AT, Errand, MOST_TEAMS, Meeting, Order, SLOTS, Turn};
 use crate::pe::{Options, Pe, When};
 use crate::service::{News, Service};
 use crate::world::{PREDEFINED, SHARED, World};
@@ -197,7 +197,7 @@ fn the_path_follows_what_the_gpus_can_do() {
                 pe.topology.mapped_pes().collect::<Vec<_>>(),
                 if me < 2 { vec![0, 1] } else { vec![2] }
             );
-            assert!(pe.state.queue != 0 && pe.state.all_mapped == 0 && pe.state.one_gpu == 1);
+            assert!(pe.state.queue != 0 && pe.state.meeting == Meeting::ThroughHost && pe.state.one_gpu == 1);
             assert_eq!(
                 pe.topology.remark.as_ref().map(|remark| remark.contains("no peer access")),
                 (me == 0).then_some(true)
@@ -211,8 +211,25 @@ fn the_path_follows_what_the_gpus_can_do() {
         },
     );
     job(u128::from, Reach::Stores, Switch::On, |pe| {
-        assert!(pe.state.queue != 0 && pe.state.all_mapped == 1 && pe.state.one_gpu == 0);
+        assert!(pe.state.queue != 0 && pe.state.meeting == Meeting::Spinning && pe.state.one_gpu == 0);
     });
+}
+
+#[test]
+fn streams_that_take_turns_keep_in_step_at_gates() {
+    let program = |pe: &Pe| {
+        let (word, me) = (pe.heap.allocate(8, 1, true).unwrap(), pe.world.me());
+        let backwards = pe.split_strided(0, [2, -1, 3], 0).unwrap();
+        assert_eq!(pe.state.meeting, Meeting::AtGates);
+        for round in 1..=20 {
+            write(pe.heap.on((me + 1) % 3, word), &[round]);
+            pe.barrier(When::On(0), 0, true).unwrap();
+            assert_eq!(read::<i32>(word, 1), [round]);
+            pe.spread(When::On(0), BROADCAST, backwards, Arrays { dest: word, source: word, bytes: 4 }, 0)
+                .unwrap();
+        }
+    };
+    assert_eq!(job(|_| 0, Reach::Nothing, Switch::On, program), []);
 }
 
 #[test]

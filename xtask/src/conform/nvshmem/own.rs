@@ -68,9 +68,11 @@ pub fn suite(weft: &Library, tally: &mut Tally) -> Result<()> {
         });
     }
     if bench.gpus == 1 && std::env::var_os("CUDA_MPS_PIPE_DIRECTORY").is_none() {
-        for name in &names[..2] {
-            tally.check(&format!("{name} through the host, without MPS"), || {
-                capture(weft.launcher(2, 60).arg(bench.folder.join(name)).env("WEFT_GPU_MAPPING", "off"))
+        for (pes, mapping, name) in
+            [(2, "off", "access"), (2, "off", "collectives"), (2, "on", "access"), (3, "on", "collectives")]
+        {
+            tally.check(&format!("{name} on {pes} PEs, mapping {mapping}, without MPS"), || {
+                capture(weft.launcher(pes, 60).arg(bench.folder.join(name)).env("WEFT_GPU_MAPPING", mapping))
                     .map(drop)
             });
         }
@@ -116,5 +118,7 @@ fn start(bench: &Bench, abi: &str, module: &Path) -> Result<()> {
         cc.arg(format!("-DMODULE={module:?}")).arg("-L").arg(bench.stubs()).arg("-lcuda");
     }
     capture(&mut cc)?;
-    capture(&mut bench.job(3, "starting")).map(drop)
+    ["on", "off"]
+        .into_iter()
+        .try_for_each(|mapping| capture(bench.job(3, "starting").env("WEFT_GPU_MAPPING", mapping)).map(drop))
 }

@@ -11,7 +11,7 @@ struct Members : Team {
 
   // The world is described by constant memory, which saves the commonest case a load.
   WEFT_NV_INLINE explicit Members(int handle) : handle(handle) {
-    const Team world = {state().me, state().size, 0, 1, state().all_mapped}, none = {-1, 0, 0, 1, 0};
+    const Team world = {state().me, state().size, 0, 1, state().meeting}, none = {-1, 0, 0, 1, 0};
     Team &team = *this;
     if (handle == 0) team = world;
     else if ((u32)handle < MOST_TEAMS) team = area()->team;
@@ -59,9 +59,35 @@ WEFT_NV_INLINE int delegate(Errand errand, u32 op, u32 element, int handle, void
   return 0;
 }
 
+// Whether the stream does a kernel's waiting, before it and after it.
+template <class S> WEFT_NV_INLINE bool is_between_gates(const Members &team) {
+  return S::WHOLE_KERNEL && team.meeting == AT_GATES;
+}
+
+// What `gate.rs` has a stream do for a barrier, so that one in a kernel can meet it.
+WEFT_NV_OUTLINE void pass_gates(int handle) {
+  Members team(handle);
+  Patience patience;
+#pragma unroll 1
+  for (int gate = 0; gate < 2; gate++) {
+    release();
+#pragma unroll 1
+    for (int step = 1; step < team.size; step++)
+      *(volatile u32 *)on(team.pe(team.after(step)), &team.area()->gates[team.me][gate]) = 1;
+#pragma unroll 1
+    for (int step = 1; step < team.size; step++) {
+      u32 *flag = &team.area()->gates[team.after(step)][gate];
+      while (!poll(flag)) patience.spend();
+      *(volatile u32 *)flag = 0;
+    }
+    acquire();
+  }
+}
+
 // A barrier among mapped PEs, which publishes the scope's stores if it has `written`. It is dissemination
 // with radix 8, so a team of up to 8 meets in one step. Flags only grow, so none is ever reset.
 template <class S> WEFT_NV_INLINE void meet(const Members &team, bool written) {
+  if (is_between_gates<S>(team)) return;
   const u32 RADIX = 8, size = team.size, first = S::rank() + 1;
   Channel *channel = team.area()->channels + S::part();
   u64 epoch = first < RADIX ? load_fresh(&channel->epoch) + 1 : 0, *flags = channel->flags;
@@ -93,9 +119,16 @@ template <class S> WEFT_NV_INLINE void arrive(const Members &team) { meet<S>(tea
 template <class S, int> WEFT_NV_INLINE int barrier(const char *call, int handle, bool complete) {
   Members team(call, handle);
   if (team.size == 0) return 1;
-  if (!team.mapped || (complete && state().queue))
-    delegate<S>(team.mapped ? FLUSH : BARRIER, 0, 0, handle, state().heap, state().heap, 0);
-  if (team.mapped) arrive<S>(team);
+  bool mapped = team.meeting != THROUGH_HOST;
+  if (!mapped || (complete && state().queue))
+    delegate<S>(mapped ? FLUSH : BARRIER, 0, 0, handle, state().heap, state().heap, 0);
+  if (team.meeting == SPINNING) {
+    arrive<S>(team);
+  } else if (mapped && !S::WHOLE_KERNEL) {
+    S::sync();
+    if (S::rank() == 0) pass_gates(handle);
+    S::sync();
+  }
   return 0;
 }
 
@@ -108,7 +141,7 @@ WEFT_NV_INLINE int spread(const char *call, int how, int handle, void *dest, con
   require((u32)root < (u32)team.size, BAD_ROOT, call, root);
   check(call, dest, bytes * (how == WEFT_NV_BROADCAST ? 1 : team.size));
   check(call, source, bytes * (how == WEFT_NV_ALLTOALL ? team.size : 1));
-  if (!team.mapped) return delegate<S>(SPREAD, how, root, handle, dest, source, bytes);
+  if (team.meeting == THROUGH_HOST) return delegate<S>(SPREAD, how, root, handle, dest, source, bytes);
   u64 share = S::parts() == 1 ? bytes : (bytes / 512 / S::parts() + 1) * 512;
   u64 at = min(share * S::part(), bytes), piece = min(share, bytes - at);
   char *to = (char *)dest + at, *from = (char *)source + at;

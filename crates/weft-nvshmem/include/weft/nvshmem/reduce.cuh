@@ -191,13 +191,13 @@ WEFT_NV_INLINE int reduce(const char *call, int op, bool scatter, int handle, vo
   check(call, dest, count * sizeof(T));
   check(call, source, count * sizeof(T) * (scatter ? team.size : 1));
   if (count == 0) return 0;
-  if (!team.mapped)
+  if (team.meeting == THROUGH_HOST)
     return delegate<S>(scatter ? REDUCE_SCATTER : REDUCE, op, ELEMENT, handle, dest, source, count);
   T *to = (T *)dest;
   const T *from = (const T *)source;
   if (scatter) {
     from += team.me * count;
-  } else if (Exchange<S, N>::suits(team, count)) {
+  } else if (Exchange<S, N>::suits(team, count) && !is_between_gates<S>(team)) {
     Exchange<S, N>::run(team, op, to, from, (u32)count);
     return 0;
   } else {

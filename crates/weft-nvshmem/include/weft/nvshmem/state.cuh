@@ -51,10 +51,14 @@ struct Notice {
   char call[64];
 };
 
+// How a team's members wait for each other. Unless it is through the host, each maps every other. A kernel
+// that spins keeps its turn at a GPU, so where PEs take turns their streams wait at gates instead.
+enum Meeting { THROUGH_HOST, SPINNING, AT_GATES };
+
 struct Team {
   int me, size; // the size is 0 for a handle that is not in use
   int start, stride;
-  int mapped; // every member maps every other
+  int meeting;
 };
 
 // One barrier's words. Each block of an on-stream collective has its own.
@@ -66,6 +70,7 @@ struct Channel {
 struct alignas(512) TeamArea {
   Team team;
   u64 exchanges; // short reductions done
+  alignas(256) u32 gates[32][2]; // by the member that opens them; see `gate.rs`
   alignas(512) Channel channels[CHANNELS];
   u64 scratch[SCRATCH / 8];
 };
@@ -86,7 +91,7 @@ struct State {
   Notice *notice;
   int me, size;
   int one_gpu;      // all mapped heaps are on this GPU, so fences need not reach further
-  int all_mapped;   // by all PEs
+  int meeting;      // of the team of all PEs
   int taking_turns; // PEs share this GPU without MPS
   int revision;
 };
