@@ -137,15 +137,18 @@ pub trait Device: Send + Sync {
     /// `module` is a live handle.
     unsafe fn variable(&self, module: Module, name: &CStr) -> Option<(u64, usize)>;
 
-    /// Queues a kernel with this many blocks and threads.
+    /// Queues a kernel with this many blocks and threads. A launch that repeats is replayed as a graph. But where
+    /// processes are `crowded` on the GPU, it is quicker to set the kernel up while the one before it runs.
     ///
     /// # Safety
-    /// The kernel takes exactly these arguments, each 64 bits wide, and what they point to stays valid.
+    /// The kernel takes exactly these arguments, each 64 bits wide, and what they point to stays valid. Its PTX
+    /// has the comment `// follow`, which [`load`](Self::load) makes a wait for the one before, ahead of any access.
     unsafe fn launch(
         &self,
         kernel: Function,
         shape: [u32; 2],
         arguments: &[u64],
         stream: Stream,
+        crowded: bool,
     ) -> Result<(), Error>;
 }

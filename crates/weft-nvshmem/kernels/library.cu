@@ -16,6 +16,9 @@ struct Grid : Block {
   static WEFT_NV_INLINE u32 parts() { return gridDim.x; }
 };
 
+// A kernel may start before the one ahead of it has ended. The loader turns this mark into a wait for that.
+WEFT_NV_INLINE void follow() { asm volatile("// follow" ::: "memory"); }
+
 #define KERNEL extern "C" __global__ void __launch_bounds__(1024)
 #define CASE(VALUE, ...)                                                                                     \
   case VALUE: {                                                                                              \
@@ -26,6 +29,7 @@ struct Grid : Block {
 
 // For a PE that is not mapped; the driver copies to the others.
 KERNEL run_relay(u64 is_put, char *local, char *remote, u64 bytes, u64 pe) {
+  follow();
   u64 share = (u64)blockDim.x / 32 * SLOT_BYTES;
   for (u64 at = blockIdx.x * share; at < bytes; at += gridDim.x * share) {
     if (is_put) relay<Grid, PUT>(local + at, remote + at, min(share, bytes - at), pe);
@@ -34,30 +38,38 @@ KERNEL run_relay(u64 is_put, char *local, char *remote, u64 bytes, u64 pe) {
 }
 
 KERNEL run_put_signal(void *dest, void *source, u64 bytes, void *address, u64 value, u64 op, u64 pe) {
+  follow();
   put_signal<Grid, 1>("", dest, source, bytes, address, value, op, pe);
 }
 
 KERNEL run_strided(u64 size, u64 is_put, void *dest, void *source, i64 dest_stride, i64 source_stride,
                    u64 count, u64 pe) {
+  follow();
 #define STRIDED(VALUE)                                                                                       \
   CASE(VALUE, strided<Grid, SIZE>("", is_put, dest, source, dest_stride, source_stride, count, pe))
   switch (size) { STRIDED(1) STRIDED(2) STRIDED(4) STRIDED(8) STRIDED(16) }
 }
 
 KERNEL run_p(u64 size, void *dest, u64 value, u64 pe) {
+  follow();
 #define P(VALUE) CASE(VALUE, p<Thread, SIZE>("", dest, &value, pe))
   switch (size) { P(1) P(2) P(4) P(8) }
 }
 
 KERNEL run_atomic(u64 size, u64 op, void *dest, u64 value, u64 expected, u64 *previous, u64 pe) {
+  follow();
   u64 before = size == 4 ? update<u32>(op, (u32 *)dest, value, expected, previous, pe)
                          : update<u64>(op, (u64 *)dest, value, expected, previous, pe);
   if (previous) *previous = before;
 }
 
-KERNEL run_quiet() { flush_queue(); }
+KERNEL run_quiet() {
+  follow();
+  flush_queue();
+}
 
 KERNEL run_wait(u64 element, void *words, u64 count, int *status, u64 comparison, u64 value, void *values) {
+  follow();
 #define WAIT(T, KIND)                                                                                        \
   case sizeof(T) | KIND:                                                                                     \
     Watch<T>{"", (T *)words, count, status, (int)comparison, (T)value, (T *)values}.all(true);               \
@@ -72,14 +84,32 @@ KERNEL run_wait(u64 element, void *words, u64 count, int *status, u64 comparison
   }
 }
 
-KERNEL run_barrier(u64 team, u64 complete) { barrier<Grid, 0>("", team, complete); }
+KERNEL run_barrier(u64 team, u64 complete) {
+  follow();
+  barrier<Grid, 0>("", team, complete);
+}
+
+// `meet` for a team that takes one step, with a thread for each other member. Most of a barrier's time is cache
+// misses, so this is short, and reads neither the state nor the team. `pitch` is from one member's heap to the next.
+KERNEL run_short_barrier(Channel *channel, i64 pitch, i64 me, i64 size) {
+  follow();
+  i64 steps = threadIdx.x + 1;
+  u64 epoch = load_fresh(&channel->epoch) + 1, *flag = channel->flags + threadIdx.x;
+  __syncthreads();
+  *(volatile u64 *)((char *)flag + (me + steps < size ? steps : steps - size) * pitch) = epoch;
+  *(volatile u64 *)&channel->epoch = epoch;
+  while (poll(flag) < epoch) {
+  }
+}
 
 KERNEL run_spread(u64 how, u64 team, void *dest, void *source, u64 bytes, u64 root) {
+  follow();
   spread<Grid, 1>("", how, team, dest, source, bytes, root);
 }
 
 #define REDUCE(NAME, ELEMENT)                                                                                \
   KERNEL NAME(u64 op, u64 scatter, u64 team, void *dest, void *source, u64 count) {                          \
+    follow();                                                                                                \
     reduce<Grid, ELEMENT>("", op, scatter, team, dest, source, count);                                       \
   }
 REDUCE(run_reduce_8, 1)

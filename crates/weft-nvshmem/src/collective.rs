@@ -1,17 +1,21 @@
 //! The host's and the on-stream collectives. Their counters are in GPU memory, so a captured one replays.
 
 use weft_engine::Collective;
+use weft_gpu::device::Stream;
+use weft_symmetric::Members;
 
 use crate::codes::{ALLTOALL, BROADCAST, SIZE};
 use crate::error::{Error, Result};
 use crate::gate::Gate;
 use crate::kernels::{Kernel, shape};
-use crate::layout::Meeting;
+use crate::layout::{Header, Meeting};
 use crate::pe::{Pe, When};
 use crate::team::Entry;
 
 /// `Exchange` in `reduce.cuh` takes up to this many elements, a thread for each.
 const EXCHANGED: u64 = 1024;
+/// `meet` in `collective.cuh` takes one step for up to this many members.
+const RADIX: i32 = 8;
 
 #[derive(Clone, Copy)]
 pub struct Arrays {
@@ -29,18 +33,32 @@ pub fn spread_lengths(how: u32, bytes: u64, members: u64) -> [u64; 2] {
 impl Pe {
     pub fn barrier(&self, when: When, handle: i32, complete: bool) -> Result {
         let entry = self.teams.get(handle)?;
-        if let (When::On(stream), Meeting::AtGates) = (when, entry.meeting) {
-            if complete {
-                self.quiet(when)?;
-            }
-            return self.pass(&entry, &[Gate::Opening, Gate::Closing], stream);
-        } else if let When::On(_) = when {
-            // SAFETY: the team exists.
-            return unsafe { self.run(when, Kernel::Barrier, [1, 32], &[handle as u64, complete.into()]) };
+        if let When::On(stream) = when {
+            return self.queue_barrier(&entry, stream, complete);
         } else if complete {
             self.quiet(When::Blocking)?;
         }
         Ok(self.world.engine.collective(entry.team.comm(), Collective::Barrier)?)
+    }
+
+    fn queue_barrier(&self, entry: &Entry, stream: Stream, complete: bool) -> Result {
+        let (when, Members { stride, size, .. }) = (When::On(stream), entry.team.members());
+        let flushes = complete && self.window.is_some();
+        match entry.meeting {
+            Meeting::AtGates if flushes => {
+                self.quiet(when).and_then(|()| self.queue_barrier(entry, stream, false))
+            }
+            Meeting::AtGates => self.pass(entry, &[Gate::Opening, Gate::Closing], stream),
+            Meeting::Spinning if (2..=RADIX).contains(&size) && !flushes && !self.topology.taking_turns => {
+                let channel = self.heap.base + Header::first_channel(entry.handle) as u64;
+                let pitch = i64::from(stride) * self.heap.stride as i64;
+                let arguments = [channel, pitch as u64, entry.team.me() as u64, size as u64];
+                // SAFETY: every member is mapped, and has the team's channel.
+                unsafe { self.run(when, Kernel::ShortBarrier, [1, size as u32 - 1], &arguments) }
+            }
+            // SAFETY: the team exists.
+            _ => unsafe { self.run(when, Kernel::Barrier, [1, 32], &[entry.handle as u64, complete.into()]) },
+        }
     }
 
     pub fn spread(&self, when: When, how: u32, handle: i32, arrays: Arrays, root: i32) -> Result {

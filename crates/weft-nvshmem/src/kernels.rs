@@ -28,6 +28,7 @@ kernels! {
     Quiet = c"run_quiet",
     Wait = c"run_wait",
     Barrier = c"run_barrier",
+    ShortBarrier = c"run_short_barrier",
     Spread = c"run_spread",
     Reduce8 = c"run_reduce_8",
     Reduce16 = c"run_reduce_16",

@@ -121,11 +121,14 @@ pub struct Team {
 struct Gates([[u32; 2]; 32]);
 
 #[repr(C, align(512))]
+struct Channel([u64; 64]);
+
+#[repr(C, align(512))]
 pub struct TeamArea {
     team: Team,
     gates: Gates,
-    /// The channels and the scratch, which only kernels use.
-    rest: [u8; CHANNELS as usize * 512 + (64 << 10)],
+    channels: [Channel; CHANNELS as usize],
+    scratch: [u8; 64 << 10],
 }
 
 #[repr(C)]
@@ -141,6 +144,10 @@ impl Header {
 
     pub fn team(handle: usize) -> usize {
         offset_of!(Self, teams) + handle * size_of::<TeamArea>()
+    }
+
+    pub fn first_channel(handle: usize) -> usize {
+        Self::team(handle) + offset_of!(TeamArea, channels)
     }
 
     /// The word whose halves are the two gates that `member` opens.

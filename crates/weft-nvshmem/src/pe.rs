@@ -198,7 +198,8 @@ impl Pe {
     pub unsafe fn run(&self, when: When, kernel: Kernel, shape: [u32; 2], arguments: &[u64]) -> Result {
         // SAFETY: by the caller's contract.
         unsafe {
-            self.device.launch(self.kernels[kernel as usize], shape, arguments, self.stream_for(when))?
+            let (kernel, stream) = (self.kernels[kernel as usize], self.stream_for(when));
+            self.device.launch(kernel, shape, arguments, stream, self.topology.crowded)?
         };
         self.settle(when)
     }

@@ -31,6 +31,8 @@ pub struct Topology {
     /// The `nvshmemx_init_status_t` of a PE that has started.
     pub status: i32,
     pub taking_turns: bool,
+    /// More than two PEs run kernels on this GPU at once.
+    pub crowded: bool,
     /// The most blocks in a collective's kernel. With no more, those of all PEs can run at once.
     pub blocks: u32,
     /// That of the largest GPU.
@@ -94,6 +96,7 @@ impl Topology {
                 _ => FULL_MPG,
             },
             taking_turns,
+            crowded: sharers > 2 && !taking_turns,
             blocks: views.iter().map(|view| view[3] as u32).min().unwrap_or(1),
             memory: cards.iter().map(|card| card[2]).max().unwrap_or(0),
             remark,

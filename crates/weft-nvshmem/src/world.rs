@@ -28,8 +28,9 @@ impl World {
         let node = Members::among(group.peers().map(|peer| engine.shares_memory(peer)))
             .ok_or_else(|| Error::Invalid(uneven.into()))?;
         let place = node.index_of(all.me()).unwrap_or(0) as u64;
-        let across =
-            Members::among(engine.allgather_words(all.comm(), [place])?.iter().map(|other| *other == [place]));
+        let across = Members::among(
+            engine.allgather_words(all.comm(), [place])?.iter().map(|other| *other == [place]),
+        );
         Ok(Self { predefined: [Some(all.members()), Some(node), Some(node), across], engine, all })
     }
 

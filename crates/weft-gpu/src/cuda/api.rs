@@ -95,6 +95,17 @@ pub(super) struct KernelNode {
     pub extra: usize,
 }
 
+/// `CUlaunchConfig`, whose attribute is an id and then a value.
+#[repr(C)]
+pub(super) struct LaunchConfig<'a> {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub stream: Object,
+    pub attributes: &'a [u64; 9],
+    pub count: u32,
+}
+
 /// Each function becomes a field that returns the driver's status, and a method that returns a `Result`.
 macro_rules! api {
     ($($name:ident($($argument:ident: $kind:ty),*);)*) => {
@@ -169,6 +180,7 @@ api! {
         function: Object, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
         shared_bytes: u32, stream: Object, arguments: *const *const c_void, extra: usize
     );
+    cuLaunchKernelEx(config: &LaunchConfig, function: Object, arguments: *const *const c_void, extra: usize);
     cuStreamBatchMemOp_v2(stream: Object, count: u32, operations: *mut [u64; 6], flags: u32);
     cuStreamGetCaptureInfo_v2(
         stream: Object, status: *mut u32, id: *mut u64, graph: *mut Object, nodes: *mut usize, count: *mut usize

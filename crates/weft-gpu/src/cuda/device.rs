@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use super::api::*;
 use super::context::{card_of, pin, within};
+use super::early;
 use super::replay::{self, Replays};
 use crate::device::{Device, Function, Module, Reach, Stream};
 use crate::driver::Card;
@@ -44,6 +45,7 @@ pub(crate) struct CudaDevice {
     pub(super) number: u32,
     card: Card,
     multiprocessors: u32,
+    starts_early: bool,
     replays: Mutex<Replays<Launch>>,
 }
 
@@ -93,6 +95,7 @@ impl CudaDevice {
                 number,
                 card: card_of(api, number)?,
                 multiprocessors,
+                starts_early: early::is_possible(api, number),
                 replays: Mutex::default(),
             })
         }
@@ -277,6 +280,8 @@ impl Device for CudaDevice {
     }
 
     fn load(&self, ptx: &CStr, kernels: &[&CStr]) -> Result<(Module, Vec<Function>), Error> {
+        let adapted = self.starts_early.then(|| early::adapt(ptx)).flatten();
+        let ptx = adapted.as_deref().unwrap_or(ptx);
         // SAFETY: the image and the names end in a zero byte.
         self.enter(|api| unsafe {
             let module = fetch(|out| api.cuModuleLoadData(out, ptx.as_ptr().cast()))?;
@@ -320,6 +325,7 @@ impl Device for CudaDevice {
         [blocks, threads]: [u32; 2],
         arguments: &[u64],
         stream: Stream,
+        crowded: bool,
     ) -> Result<(), Error> {
         let mut values = [0; MOST_ARGUMENTS];
         values[..arguments.len()].copy_from_slice(arguments);
@@ -335,11 +341,14 @@ impl Device for CudaDevice {
         };
         // SAFETY: by the caller's contract.
         self.enter(|api| unsafe {
+            if fetch(|out| api.cuStreamIsCapturing(stream, out))? != 0 {
+                return replay::launch(api, &node, stream);
+            } else if crowded && self.starts_early {
+                return early::launch(api, &node, stream);
+            }
             // A graph's launches run in turn, so none may be shared by threads' own default streams. And a launch
             // may wait for room in its stream, which must not hold up another thread's.
-            let is_plain =
-                stream == PER_THREAD_STREAM || fetch(|out| api.cuStreamIsCapturing(stream, out))? != 0;
-            match self.replays.try_lock().ok().filter(|_| !is_plain) {
+            match self.replays.try_lock().ok().filter(|_| stream != PER_THREAD_STREAM) {
                 Some(mut replays) => {
                     replays.launch(api, (kernel, [blocks, threads], values, stream), &node, stream)
                 }

@@ -3,6 +3,7 @@
 mod api;
 mod context;
 mod device;
+mod early;
 mod launch;
 pub(crate) mod queue;
 mod replay;

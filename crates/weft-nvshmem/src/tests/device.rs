@@ -180,7 +180,7 @@ impl Device for HostDevice {
         Some((self.state.data_ptr() as u64, size_of::<State>()))
     }
 
-    unsafe fn launch(&self, _: Function, _: [u32; 2], _: &[u64], _: Stream) -> Result {
+    unsafe fn launch(&self, _: Function, _: [u32; 2], _: &[u64], _: Stream, _: bool) -> Result {
         Ok(())
     }
 }

@@ -233,6 +233,16 @@ fn streams_that_take_turns_keep_in_step_at_gates() {
 }
 
 #[test]
+fn every_kernel_waits_for_the_one_before_it() {
+    for kernel in crate::kernels::PTX.to_str().unwrap().split(".entry ").skip(1) {
+        let (head, _) = kernel.split_once("// follow\n").expect("a kernel lacks the mark");
+        let early =
+            head.lines().find(|line| [".global", ".volatile", "call"].iter().any(|word| line.contains(word)));
+        assert_eq!(early, None);
+    }
+}
+
+#[test]
 fn errands_keep_their_order_for_many_laps() {
     let news = unmapped(|pe| {
         let (words, mut kernel, next) =

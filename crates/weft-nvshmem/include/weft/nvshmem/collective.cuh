@@ -99,6 +99,7 @@ template <class S> WEFT_NV_INLINE void meet(const Members &team, bool written) {
 #pragma unroll 1
     for (u32 j = first; j < end; j += S::size())
       *(volatile u64 *)on(team.pe(team.after(j * distance)), flags + j - 1) = epoch;
+    if (first == 1) *(volatile u64 *)&channel->epoch = epoch;
     // On Pascal a waiting thread would hold up those of its warp that have yet to signal.
     if (S::LEVEL != THREAD) Warp::sync();
     Patience patience;
@@ -107,7 +108,6 @@ template <class S> WEFT_NV_INLINE void meet(const Members &team, bool written) {
       while (poll(flags + j - 1) < epoch) patience.spend();
     // The library's kernels read other PEs' data only with fresh loads.
     if (first < end && !S::WHOLE_KERNEL) acquire();
-    if (first == 1) *(volatile u64 *)&channel->epoch = epoch;
     S::sync();
   }
 }
