@@ -38,6 +38,6 @@ impl Pe {
             signals.extend(others().map(|(member, _)| Signal::Store(word(member) + at, 0)));
         }
         // SAFETY: the flags lie in the headers of mapped heaps, which last until all streams have drained.
-        Ok(unsafe { self.device.signal(&signals, stream)? })
+        unsafe { self.device.signal(&signals, stream) }.map_err(Into::into)
     }
 }

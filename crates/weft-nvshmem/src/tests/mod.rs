@@ -236,8 +236,7 @@ fn streams_that_take_turns_keep_in_step_at_gates() {
 fn every_kernel_waits_for_the_one_before_it() {
     for kernel in crate::kernels::PTX.to_str().unwrap().split(".entry ").skip(1) {
         let (head, _) = kernel.split_once("// follow\n").expect("a kernel lacks the mark");
-        let early =
-            head.lines().find(|line| [".global", ".volatile", "call"].iter().any(|word| line.contains(word)));
+        let early = head.lines().find(|line| line.contains("[%") || line.contains("call"));
         assert_eq!(early, None);
     }
 }

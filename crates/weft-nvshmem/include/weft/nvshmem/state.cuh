@@ -121,8 +121,10 @@ WEFT_NV_INLINE Header &header() { return *(Header *)state().heap; }
 
 // Unlike C++'s, this shift gives zero when it is by 64 or more.
 WEFT_NV_INLINE bool is_mapped(int pe) {
-  u64 bits;
-  asm("shr.u64 %0, %1, %2;" : "=l"(bits) : "l"(state().mapped), "r"(pe - state().me + 32));
+  u32 bits;
+  asm("{ .reg .u64 all; shr.u64 all, %1, %2; cvt.u32.u64 %0, all; }"
+      : "=r"(bits)
+      : "l"(state().mapped), "r"(pe - state().me + 32));
   return bits & 1;
 }
 

@@ -48,7 +48,10 @@ template <class T> struct Watch {
   WEFT_NV_INLINE T one() const {
     begin();
     T seen;
-    for (Patience patience; !accepts(0, seen = look(0));) patience.spend();
+    Patience patience;
+    // The counting is done while the load is under way.
+    do seen = look(0), patience.spend();
+    while (!accepts(0, seen));
     acquire();
     return seen;
   }
