@@ -8,8 +8,8 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use pico_args::Arguments;
 
-use crate::pkgconfig;
 use crate::tools::{cargo, no_more, root, run, target};
+use crate::{bench, pkgconfig};
 
 /// The other names of `bin/weft`.
 const COMMANDS: &[&str] = &[
@@ -77,6 +77,7 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
     weft_shmem_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
     stage_nccl(tree, &cc)?;
     stage_nvshmem(tree, &cc)?;
+    bench::programs::stage(tree, &cc, matches!(profile, Profile::Release))?;
     pkgconfig::stage(tree)?;
     run(Command::new(tree.join("bin/weft")).arg("manual").arg(tree.join("share")))?;
     merge(tree, prefix)

@@ -14,7 +14,7 @@ use crate::tools::run;
 pub struct Peer {
     /// Its name on the command line.
     pub name: &'static str,
-    pub title: &'static str,
+    title: &'static str,
     source: Source,
     flags: &'static str,
 }
@@ -38,7 +38,7 @@ pub const MVAPICH: Peer = Peer {
 /// The only peer with OpenSHMEM.
 pub const OPEN_MPI_ON_UCX: Peer = Peer {
     name: "ompi-ucx",
-    title: "with UCX",
+    title: "Open MPI with UCX",
     source: OPEN_MPI,
     flags: "--allow-run-as-root --oversubscribe --mca pml ucx \
             --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any",
@@ -85,6 +85,17 @@ impl Peer {
             }
         }
         Ok(Library { prefix, peer: Some(self) })
+    }
+
+    /// Installs it, and describes it to `weft bench --against`.
+    pub fn against(&'static self) -> Result<String> {
+        let prefix = self.install()?.prefix;
+        let prefix = shlex::try_quote(prefix.to_str().context("the peers' folder needs a name in UTF-8")?)?;
+        let variables = match self.source {
+            Source::Intel => format!("I_MPI_ROOT={prefix} I_MPI_FABRICS=shm"),
+            Source::Conda(..) => String::new(),
+        };
+        Ok(format!("{}: {variables} {prefix}/bin/mpiexec {}", self.title, self.flags))
     }
 }
 

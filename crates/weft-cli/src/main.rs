@@ -1,6 +1,7 @@
 //! The `weft` command. It is also `mpiexec`, `mpirun`, `mpicc`, `mpicxx`, `mpifort` and their OpenSHMEM
 //! twins, by the name that it is called.
 
+mod bench;
 mod manual;
 mod modules;
 mod run;
@@ -39,6 +40,7 @@ macro_rules! tools {
 }
 
 tools! {
+    Bench(Box<bench::Args>) => bench::main,
     Completions(manual::Completions) => manual::completions,
     Manual(manual::Pages) => manual::pages,
 }

@@ -1,0 +1,113 @@
+/* The command line that `weft bench` uses. docs/benchmarks.md describes the lines that are printed.
+ *
+ *   PROGRAM list MEMORY RANKS
+ *   PROGRAM MILLISECONDS MEMORY CASE BYTES [CASE BYTES]...
+ *   PROGRAM
+ *
+ * The second form stops before a case that needs a job of another kind. The third only starts and ends. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+
+#include "harness.h"
+
+enum { LARGEST = 64 << 20, LARGEST_BUFFER = 128 << 20, BACK_TO_BACK_BYTES = 256 };
+
+const struct benchmark *current;
+char *out, *in;
+int bytes, back_to_back, partner, next, previous, root;
+unsigned long stamp;
+MPI_Status *no_statuses;
+
+static long copies(const struct benchmark *benchmark) {
+  return benchmark->copies == EACH_RANK ? ranks : benchmark->copies ?: 1;
+}
+
+struct sizes {
+  long step, smallest, largest;
+};
+
+static struct sizes sizes_of(const struct benchmark *benchmark) {
+  long only = benchmark->only == EMPTY ? 0 : benchmark->only, step = benchmark->step ?: 1;
+  long largest = benchmark->largest ?: LARGEST, fitting = LARGEST_BUFFER / copies(benchmark);
+  if (benchmark->only) return (struct sizes){1, only, only};
+  return (struct sizes){step, benchmark->smallest ?: step,
+                        (largest < fitting ? largest : fitting) / step * step};
+}
+
+static void list(void) {
+  for (const struct family *family = program.families; family->name; family++) {
+    for (const struct benchmark *it = family->benchmarks; it->name; it++) {
+      struct sizes sizes = sizes_of(it);
+      if (memory_is_gpu() && it->traits & HOST_ONLY) continue;
+      printf("case %s %s %ld %ld %ld %d %s %s\n", it->name, family->name, sizes.step, sizes.smallest,
+             sizes.largest, it->crossings, it->unit ?: "µs", it->title);
+    }
+  }
+}
+
+static _Noreturn void refuse(const char *word) {
+  fprintf(stderr, "cannot use '%s'; this program is started by `weft bench`\n", word);
+  exit(2);
+}
+
+static const struct benchmark *find(const char *name) {
+  for (const struct family *family = program.families; family->name; family++)
+    for (const struct benchmark *it = family->benchmarks; it->name; it++)
+      if (!strcmp(it->name, name)) return it;
+  refuse(name);
+}
+
+static void announce(const char *event) {
+  if (rank == 0) printf("%s %s %d\n", event, current->name, bytes), fflush(stdout);
+}
+
+static void run(void) {
+  announce("begin");
+  if (current->needs && !dlsym(RTLD_DEFAULT, current->needs)) return;
+  back_to_back = bytes <= BACK_TO_BACK_BYTES && !(current->traits & ONE_BY_ONE) && !memory_is_gpu();
+  root = 0;
+  open_buffers(copies(current) * bytes + 1);
+  if (current->open) current->open();
+  sample_fn *sample = current->sample ?: back_to_back ? time_back_to_back : time_one_by_one;
+  if (current->run) current->run();
+  else measure(current->name, bytes, sample, back_to_back ? MOST_BACK_TO_BACK : MOST_ALONE);
+  if (current->close) current->close();
+  close_buffers();
+  /* Nothing of this case may meet the next one's wildcards, nor fail under its name. */
+  align_ranks();
+}
+
+static void run_all(char **words, int threaded) {
+  partner = (rank ^ 1) < ranks ? rank ^ 1 : MPI_PROC_NULL;
+  next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
+  no_statuses = MPI_STATUSES_IGNORE;
+  for (char **word = words; word[0] && word[1]; word += 2) {
+    current = find(word[0]), bytes = atoi(word[1]);
+    struct sizes sizes = sizes_of(current);
+    if (bytes < sizes.smallest || bytes > sizes.largest || bytes % sizes.step) refuse(word[1]);
+    if ((current->traits & THREADED) != threaded || (current->traits & FRESH_JOB && word != words)) break;
+    run();
+    announce("end");
+  }
+}
+
+int main(int argc, char **argv) {
+  if (argc == 1) return MPI_Init(NULL, NULL) || MPI_Finalize();
+  if (argc < 4 || !choose_memory(argv[2])) refuse(argv[argc > 2 ? 2 : 1]);
+  if (!strcmp(argv[1], "list")) {
+    if ((ranks = atoi(argv[3])) < 1) refuse(argv[3]);
+    return list(), 0;
+  }
+  int threaded = find(argv[3])->traits & THREADED, level, ended;
+  if (threaded) MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
+  else MPI_Init(NULL, NULL);
+  if (threaded && level < MPI_THREAD_MULTIPLE) fail("the library lacks MPI_THREAD_MULTIPLE");
+  if (program.start) program.start();
+  open_sampler(atof(argv[1]));
+  if (ranks < 2) fail("the job has one rank; the launcher and the library may not belong together");
+  run_all(argv + 3, threaded);
+  if (program.finish) program.finish();
+  /* Open MPI's shmem_finalize ends MPI too. */
+  MPI_Finalized(&ended);
+  return ended ? 0 : MPI_Finalize();
+}

@@ -1,0 +1,153 @@
+//! One run of a benchmark program, and the lines that it prints.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+
+use super::records::{Figure, Placement};
+
+/// How long a launcher has to end its ranks.
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, PartialEq)]
+pub enum Event {
+    /// The next case and size has started.
+    Begin,
+    Result(Figure),
+    End,
+    /// The program has found wrong data, or the like.
+    Failure(String),
+}
+
+impl Event {
+    /// Libraries print warnings among the program's lines, and launchers put tags before them.
+    fn parse(line: &str) -> Option<Self> {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let words = &words[words.iter().position(|word| word.starts_with(char::is_alphabetic))?..];
+        match *words {
+            ["begin", _, _] => Some(Self::Begin),
+            ["end", _, _] => Some(Self::End),
+            ["failure", ref what @ ..] => Some(Self::Failure(what.join(" "))),
+            ["result", name, _, placement, value, ref rest @ ..] => {
+                let number = |word: &str| word.parse().ok().filter(|number: &f64| number.is_finite());
+                let mut pair = name.split(':').skip(1).filter_map(|rank| rank.parse().ok());
+                Some(Self::Result(Figure {
+                    placement: Placement::from_str(placement, false).ok()?,
+                    value: number(value)?,
+                    hand_off: rest.first().and_then(|word| number(word)).filter(|&time| time > 0.0),
+                    pair: pair.next().zip(pair.next()),
+                }))
+            }
+            _ => None,
+        }
+    }
+}
+
+pub struct Job {
+    launcher: Child,
+    events: Receiver<Event>,
+    errors: File,
+}
+
+impl Job {
+    pub fn start(mut command: Command) -> Result<Self> {
+        let errors = tempfile::tempfile()?;
+        // SAFETY: the closure makes one system call, which is safe between fork and exec.
+        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+        let spawned = command.stdout(Stdio::piped()).stderr(errors.try_clone()?).spawn();
+        let mut launcher = spawned.with_context(|| format!("cannot start {:?}", command.get_program()))?;
+        let output = BufReader::new(launcher.stdout.take().context("the launcher has no output")?);
+        let (sender, events) = mpsc::channel();
+        thread::spawn(move || {
+            let lines = output.split(b'\n').map_while(Result::ok);
+            lines
+                .filter_map(|line| Event::parse(&String::from_utf8_lossy(&line)))
+                .try_for_each(|event| sender.send(event))
+        });
+        Ok(Self { launcher, events, errors })
+    }
+
+    /// Gives `Disconnected` once the job has closed its output.
+    pub fn next(&self, patience: Duration) -> Result<Event, RecvTimeoutError> {
+        self.events.recv_timeout(patience)
+    }
+
+    fn ends_within(&mut self, time: Duration) -> bool {
+        let deadline = Instant::now() + time;
+        while matches!(self.launcher.try_wait(), Ok(None)) {
+            if Instant::now() > deadline {
+                return false;
+            }
+            thread::sleep(Duration::from_micros(100));
+        }
+        true
+    }
+
+    /// For a job that has closed its output: nothing if it succeeded, and else what it said.
+    pub fn complaint(mut self) -> Result<Option<String>> {
+        self.ends_within(GRACE);
+        let status = self.launcher.try_wait()?;
+        if status.is_some_and(|status| status.success()) {
+            return Ok(None);
+        }
+        self.errors.rewind()?;
+        let mut said = Vec::new();
+        io::copy(&mut self.errors, &mut said)?;
+        let said = String::from_utf8_lossy(&said);
+        let lines = said.lines().map(str::trim).filter(|line| line.contains(char::is_alphabetic));
+        let status = status.map_or("no exit".into(), |status| status.to_string());
+        Ok(Some(lines.take(8).fold(status, |all, line| all + "\n" + line)))
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        // These fail only if the launcher has ended meanwhile.
+        if !self.ends_within(Duration::ZERO) {
+            let _ = kill_process(Pid::from_child(&self.launcher), Signal::TERM);
+        }
+        if !self.ends_within(GRACE) {
+            let _ = self.launcher.kill().and_then(|()| self.launcher.wait());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn results_are_told_from_what_else_is_printed() {
+        let figure =
+            Figure { placement: Placement::Far, value: 0.3, hand_off: Some(0.25), pair: Some((0, 2)) };
+        assert_eq!(
+            Event::parse("[1,0]<stdout>: result pair:0:2 8 far 0.3 0.25\r"),
+            Some(Event::Result(figure))
+        );
+        assert_eq!(Event::parse("failure rank 1: no"), Some(Event::Failure("rank 1: no".into())));
+        for other in ["", "UCX WARN the end of it", "result a 8 far nan 0", "result a 8 here 1 0"] {
+            assert_eq!(Event::parse(other), None, "{other}");
+        }
+    }
+
+    #[test]
+    fn jumbled_lines_never_give_a_figure_that_json_cannot_hold() {
+        let words = ["result", "begin", "a:1:", "8", "near", "inf", "NaN", "1e999", "-0.5", "é", "[0]"];
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..20_000 {
+            let rest = (0..random.usize(..7)).map(|_| words[random.usize(..words.len())]);
+            let line = rest.fold("result".to_owned(), |line, word| line + " " + word);
+            if let Some(Event::Result(figure)) = Event::parse(&line) {
+                assert!(figure.value.is_finite() && figure.hand_off.is_none_or(f64::is_finite), "{line}");
+            }
+        }
+    }
+}

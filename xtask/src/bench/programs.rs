@@ -1,0 +1,70 @@
+//! The programs of `weft bench`. Each is built once for each binary interface, with no run path, so that it
+//! runs on any library of that interface and the user needs no compiler.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::tools::{root, run, target};
+
+/// An interface's name, its folders of headers and libraries in the tree, and its C and Fortran libraries.
+const INTERFACES: &[(&str, &str, &str, &str, &str)] = &[
+    ("standard", "include", "lib", "-lmpi_abi", "-lweft_fortran"),
+    ("mpich", "lib/weft/mpich/include", "lib/weft/mpich", "-lmpi", "-lmpifort"),
+    ("openmpi", "lib/weft/openmpi/include", "lib/weft/openmpi", "-lmpi", "-lmpi_mpifh"),
+];
+
+fn files(folder: &str) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(root().join("bench").join(folder))?;
+    let mut files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    files.sort();
+    Ok(files)
+}
+
+/// Adds `lib/weft/bench` to a tree that has its headers and libraries.
+pub fn stage(tree: &Path, cc: &str, optimise: bool) -> Result<()> {
+    for &(interface, include, libraries, mpi, fortran) in INTERFACES {
+        let compiler = || {
+            let mut words = cc.split_whitespace();
+            let mut command = Command::new(words.next().unwrap_or("cc"));
+            // With -fPIC no handle is copied into the program, so its size may differ between libraries.
+            command.args(words).args([if optimise { "-O3" } else { "-O0" }, "-fPIC", "-pthread"]);
+            command
+        };
+        let objects = |folder| objects(folder, compiler, &[tree.join(include), tree.join("include")]);
+        let (harness, programs) = (objects("harness")?, tree.join("lib/weft/bench").join(interface));
+        fs::create_dir_all(&programs)?;
+        for (front, library) in [("mpi", None), ("fortran", Some(fortran)), ("shmem", Some("-loshmem"))] {
+            let mut link = compiler();
+            link.args(&harness).args(objects(front)?).arg("-o").arg(programs.join(front));
+            link.arg("-L").arg(tree.join(libraries)).arg("-L").arg(tree.join("lib"));
+            run(link.args(library).args([mpi, "-ldl", "-Wl,--allow-shlib-undefined"]))?;
+        }
+    }
+    Ok(())
+}
+
+/// Compiles a folder, or finds it compiled: every test run installs a tree.
+fn objects(folder: &str, compiler: impl Fn() -> Command, includes: &[PathBuf; 2]) -> Result<Vec<PathBuf>> {
+    let mut hasher = DefaultHasher::new();
+    (folder, format!("{:?}", compiler())).hash(&mut hasher);
+    let headers = [includes[0].join("mpi.h"), includes[1].join("shmem.h"), root().join("tests/gpu/driver.h")];
+    for file in files("harness")?.iter().chain(&files(folder)?).chain(&headers) {
+        fs::read(file)?.hash(&mut hasher);
+    }
+    let cache = target()?.join("bench");
+    let built = cache.join(format!("{folder}-{:x}", hasher.finish()));
+    if !built.exists() {
+        fs::create_dir_all(&cache)?;
+        let scratch = tempfile::tempdir_in(&cache)?;
+        let mut compile = compiler();
+        compile.current_dir(&scratch).arg("-c").arg("-I").arg(&includes[0]).arg("-I").arg(&includes[1]);
+        run(compile.args(files(folder)?.iter().filter(|file| file.extension().is_some_and(|it| it == "c"))))?;
+        // Another install may have been quicker.
+        fs::rename(&scratch, &built).or_else(|error| if built.exists() { Ok(()) } else { Err(error) })?;
+    }
+    fs::read_dir(built)?.map(|entry| Ok(entry?.path())).collect()
+}
