@@ -20,7 +20,7 @@ enum trait {
   NEEDS_TARGET = 8, /* a rank stays in the library until all have finished the call */
   HOST_ONLY = 16,   /* it cannot use GPU memory */
   THREADED = 32,    /* it needs MPI_THREAD_MULTIPLE, which slows some libraries down, and so another job */
-  FRESH_JOB = 64,   /* it runs first in its job */
+  FRESH_JOB = 64,   /* it needs a job to itself */
 };
 
 struct benchmark {

@@ -1,10 +1,10 @@
 /* The command line that `weft bench` uses. docs/benchmarks.md describes the lines that are printed.
  *
  *   PROGRAM list MEMORY RANKS
- *   PROGRAM MILLISECONDS MEMORY CASE BYTES [CASE BYTES]...
+ *   PROGRAM plain|threaded|fresh MEMORY MILLISECONDS
  *   PROGRAM
  *
- * The second form stops before a case that needs a job of another kind. The third only starts and ends. */
+ * The second form runs a case for each line of input, `CASE BYTES`. The third only starts and ends. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 
@@ -34,13 +34,17 @@ static struct sizes sizes_of(const struct benchmark *benchmark) {
                         (largest < fitting ? largest : fitting) / step * step};
 }
 
+static const char *job_of(const struct benchmark *benchmark) {
+  return benchmark->traits & THREADED ? "threaded" : benchmark->traits & FRESH_JOB ? "fresh" : "plain";
+}
+
 static void list(void) {
   for (const struct family *family = program.families; family->name; family++) {
     for (const struct benchmark *it = family->benchmarks; it->name; it++) {
       struct sizes sizes = sizes_of(it);
       if (memory_is_gpu() && it->traits & HOST_ONLY) continue;
-      printf("case %s %s %ld %ld %ld %d %s %s\n", it->name, family->name, sizes.step, sizes.smallest,
-             sizes.largest, it->crossings, it->unit ?: "µs", it->title);
+      printf("case %s %s %s %ld %ld %ld %d %s %s\n", it->name, family->name, job_of(it), sizes.step,
+             sizes.smallest, sizes.largest, it->crossings, it->unit ?: "µs", it->title);
     }
   }
 }
@@ -57,12 +61,7 @@ static const struct benchmark *find(const char *name) {
   refuse(name);
 }
 
-static void announce(const char *event) {
-  if (rank == 0) printf("%s %s %d\n", event, current->name, bytes), fflush(stdout);
-}
-
 static void run(void) {
-  announce("begin");
   if (current->needs && !dlsym(RTLD_DEFAULT, current->needs)) return;
   back_to_back = bytes <= BACK_TO_BACK_BYTES && !(current->traits & ONE_BY_ONE) && !memory_is_gpu();
   root = 0;
@@ -77,35 +76,38 @@ static void run(void) {
   align_ranks();
 }
 
-static void run_all(char **words, int threaded) {
+static void serve(void) {
   partner = (rank ^ 1) < ranks ? rank ^ 1 : MPI_PROC_NULL;
   next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
   no_statuses = MPI_STATUSES_IGNORE;
-  for (char **word = words; word[0] && word[1]; word += 2) {
-    current = find(word[0]), bytes = atoi(word[1]);
+  for (;;) {
+    if (rank == 0) puts("ready"), fflush(stdout);
+    const char *order = next_order();
+    char name[64];
+    if (!order) return;
+    if (sscanf(order, "%63s %9d", name, &bytes) != 2) refuse(order);
+    current = find(name);
     struct sizes sizes = sizes_of(current);
-    if (bytes < sizes.smallest || bytes > sizes.largest || bytes % sizes.step) refuse(word[1]);
-    if ((current->traits & THREADED) != threaded || (current->traits & FRESH_JOB && word != words)) break;
+    if (bytes < sizes.smallest || bytes > sizes.largest || bytes % sizes.step) refuse(order);
     run();
-    announce("end");
   }
 }
 
 int main(int argc, char **argv) {
   if (argc == 1) return MPI_Init(NULL, NULL) || MPI_Finalize();
-  if (argc < 4 || !choose_memory(argv[2])) refuse(argv[argc > 2 ? 2 : 1]);
+  if (argc != 4 || !choose_memory(argv[2])) refuse(argv[argc > 2 ? 2 : 1]);
   if (!strcmp(argv[1], "list")) {
     if ((ranks = atoi(argv[3])) < 1) refuse(argv[3]);
     return list(), 0;
   }
-  int threaded = find(argv[3])->traits & THREADED, level, ended;
+  int threaded = !strcmp(argv[1], "threaded"), level, ended;
   if (threaded) MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level);
   else MPI_Init(NULL, NULL);
   if (threaded && level < MPI_THREAD_MULTIPLE) fail("the library lacks MPI_THREAD_MULTIPLE");
   if (program.start) program.start();
-  open_sampler(atof(argv[1]));
+  open_sampler(atof(argv[3]));
   if (ranks < 2) fail("the job has one rank; the launcher and the library may not belong together");
-  run_all(argv + 3, threaded);
+  serve();
   if (program.finish) program.finish();
   /* Open MPI's shmem_finalize ends MPI too. */
   MPI_Finalized(&ended);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <mpi.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { LINES = 15, FEWEST_SAMPLES = 3, MOST_SAMPLES = 4096, SPINS_BEFORE_YIELD = 1 << 16 };
+enum { ORDER_BYTES = 128, LINES = 15, FEWEST_SAMPLES = 3, MOST_SAMPLES = 4096, SPINS_BEFORE_YIELD = 1 << 16 };
 enum { ONE_CALL_BYTES = 1 << 20 }; /* from here on, a sample is one call */
 static const double FAR_US = 0.15; /* a slower hand-off is far */
 static const double OVERTIME = 8;  /* budgets after which one sample is enough */
@@ -29,6 +30,8 @@ struct line {
 static struct seat {
   struct line arrived, volleys[LINES];
   double figures[2][MOST_FIGURES];
+  sem_t ordered;
+  char order[ORDER_BYTES];
 } *seats;
 
 double now_us(void) {
@@ -79,7 +82,7 @@ static void take_seats(void) {
   if (rank != 0 && readlink(path, target, sizeof target - 1) > 0 && strstr(target, "memfd:weft-bench"))
     own = open(path, O_RDWR);
   void *mapped = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, own, 0);
-  int seated = mapped != MAP_FAILED;
+  int seated = mapped != MAP_FAILED && !sem_init(&((struct seat *)mapped)[rank].ordered, 1, 0);
   MPI_Allreduce(MPI_IN_PLACE, &seated, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
   if (seated) seats = mapped;
 }
@@ -123,6 +126,25 @@ void keep_largest(double *figures, int count) {
   for (int other = 0; other < ranks; other++)
     for (int i = 0; i < count; i++)
       if (seats[other].figures[side][i] > figures[i]) figures[i] = seats[other].figures[side][i];
+}
+
+const char *next_order(void) {
+  static char order[ORDER_BYTES];
+  if (rank == 0 && !fgets(order, sizeof order, stdin)) *order = 0;
+  if (!seats) {
+    MPI_Request request;
+    MPI_Ibcast(order, sizeof order, MPI_CHAR, 0, MPI_COMM_WORLD, &request);
+    for (int done; MPI_Test(&request, &done, MPI_STATUS_IGNORE), !done;) usleep(2000);
+  } else if (rank == 0) {
+    memcpy(seats->order, order, sizeof order);
+    for (int other = 1; other < ranks; other++) sem_post(&seats[other].ordered);
+  } else {
+    while (sem_wait(&seats[rank].ordered)) continue;
+    memcpy(order, seats->order, sizeof order);
+  }
+  /* Waking takes a while, which must not be part of the first call. */
+  align_ranks();
+  return *order ? order : NULL;
 }
 
 static int is_pair(void) { return seats && ranks == 2 && !crowded; }

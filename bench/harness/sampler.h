@@ -22,6 +22,10 @@ void open_sampler(double milliseconds);
 void align_ranks(void);
 void keep_largest(double *figures, int count);
 
+/* Gives all ranks the next line of rank 0's input, or null at its end. They sleep until then, since another
+ * library may be having its turn. */
+const char *next_order(void);
+
 /* Runs an operation `repeats` times and returns its figure, which is the same number on all ranks. */
 typedef double sample_fn(int repeats);
 

@@ -29,12 +29,16 @@ const FRONTS: &[&str] = &["mpi", "fortran", "shmem"];
 
 /// The one case that is timed from outside.
 pub const START: &str = "start";
+/// The kind of job that serves only one case.
+pub const FRESH: &str = "fresh";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Case {
     pub name: String,
     pub front: String,
     pub family: String,
+    /// The kind of job that it needs.
+    pub job: String,
     pub title: String,
     pub unit: String,
     /// How many times its size moves in one direction, or 0 if it has no bandwidth.
@@ -46,16 +50,17 @@ pub struct Case {
 }
 
 impl Case {
-    /// Reads `case NAME FAMILY STEP SMALLEST LARGEST CROSSINGS UNIT TITLE`.
+    /// Reads `case NAME FAMILY JOB STEP SMALLEST LARGEST CROSSINGS UNIT TITLE`.
     pub fn parse(front: &str, line: &str) -> Option<Self> {
-        let words: Vec<_> = line.splitn(9, ' ').collect();
-        let ["case", name, family, step, smallest, largest, crossings, unit, title] = words[..] else {
+        let words: Vec<_> = line.splitn(10, ' ').collect();
+        let ["case", name, family, job, step, smallest, largest, crossings, unit, title] = words[..] else {
             return None;
         };
         Some(Self {
             name: name.into(),
             front: front.into(),
             family: family.into(),
+            job: job.into(),
             title: title.into(),
             unit: unit.into(),
             crossings: crossings.parse().ok()?,
@@ -123,7 +128,7 @@ impl Selection {
             if *front == FRONTS[0] && memory != Memory::Gpu {
                 cases.extend(Case::parse(
                     front,
-                    &format!("case {START} job 1 0 0 0 ms Start and end of a job"),
+                    &format!("case {START} job {FRESH} 1 0 0 0 ms Start and end of a job"),
                 ));
             }
         }
@@ -154,7 +159,8 @@ mod tests {
     #[test]
     fn names_families_and_prefixes_are_read_as_people_type_them() {
         let lines = ["put one-sided", "put-own one-sided", "get one-sided", "reduce-scatter reductions"];
-        let cases = lines.map(|line| Case::parse("mpi", &format!("case {line} 1 1 8 0 µs A title")).unwrap());
+        let cases =
+            lines.map(|line| Case::parse("mpi", &format!("case {line} plain 1 1 8 0 µs A title")).unwrap());
         let chosen = |list: &str| {
             let selection = Selection::new(&list.split(',').map(String::from).collect::<Vec<_>>());
             let names = cases.iter().filter(|case| selection.holds(case)).map(|case| case.name.as_str());

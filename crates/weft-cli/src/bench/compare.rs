@@ -157,7 +157,7 @@ pub mod tests {
         Record {
             library: library.into(),
             rival: library != "Weft",
-            case: Case::parse("mpi", "case send messages 1 1 4096 2 µs Send").unwrap(),
+            case: Case::parse("mpi", "case send messages plain 1 1 4096 2 µs Send").unwrap(),
             memory: Memory::Malloc,
             ranks: 2,
             bytes,

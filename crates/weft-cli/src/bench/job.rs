@@ -1,7 +1,7 @@
 //! One run of a benchmark program, and the lines that it prints.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek};
+use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
@@ -18,11 +18,10 @@ use super::records::{Figure, Placement};
 const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, PartialEq)]
-pub enum Event {
-    /// The next case and size has started.
-    Begin,
+enum Event {
+    /// The program waits for a case.
+    Ready,
     Result(Figure),
-    End,
     /// The program has found wrong data, or the like.
     Failure(String),
 }
@@ -33,8 +32,7 @@ impl Event {
         let words: Vec<_> = line.split_whitespace().collect();
         let words = &words[words.iter().position(|word| word.starts_with(char::is_alphabetic))?..];
         match *words {
-            ["begin", _, _] => Some(Self::Begin),
-            ["end", _, _] => Some(Self::End),
+            ["ready"] => Some(Self::Ready),
             ["failure", ref what @ ..] => Some(Self::Failure(what.join(" "))),
             ["result", name, _, placement, value, ref rest @ ..] => {
                 let number = |word: &str| word.parse().ok().filter(|number: &f64| number.is_finite());
@@ -62,7 +60,8 @@ impl Job {
         let errors = tempfile::tempfile()?;
         // SAFETY: the closure makes one system call, which is safe between fork and exec.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
-        let spawned = command.stdout(Stdio::piped()).stderr(errors.try_clone()?).spawn();
+        let spawned =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.try_clone()?).spawn();
         let mut launcher = spawned.with_context(|| format!("cannot start {:?}", command.get_program()))?;
         let output = BufReader::new(launcher.stdout.take().context("the launcher has no output")?);
         let (sender, events) = mpsc::channel();
@@ -75,9 +74,35 @@ impl Job {
         Ok(Self { launcher, events, errors })
     }
 
-    /// Gives `Disconnected` once the job has closed its output.
-    pub fn next(&self, patience: Duration) -> Result<Event, RecvTimeoutError> {
-        self.events.recv_timeout(patience)
+    /// Asks for a case. If the job has ended, the next `listen` says why.
+    pub fn order(&mut self, case: &str, bytes: u64) {
+        if let Some(input) = &mut self.launcher.stdin {
+            let _ = input.write_all(format!("{case} {bytes}\n").as_bytes());
+        }
+    }
+
+    /// The results until the program is ready again or, if it was closed, has ended well, or else what went wrong.
+    pub fn listen(&mut self, patience: Duration) -> Result<Vec<Figure>, String> {
+        let (mut figures, mut failure) = (Vec::new(), None);
+        loop {
+            match self.events.recv_timeout(patience) {
+                Ok(Event::Ready) => return failure.map_or(Ok(figures), Err),
+                Ok(Event::Result(figure)) => figures.push(figure),
+                Ok(Event::Failure(what)) => failure = failure.or(Some(what)),
+                Err(RecvTimeoutError::Timeout) => {
+                    return Err(failure.unwrap_or(format!("no result within {} s", patience.as_secs())));
+                }
+                Err(RecvTimeoutError::Disconnected) => {
+                    let early = self.launcher.stdin.is_some().then(|| "the job ended early".into());
+                    return failure.or_else(|| self.complaint()).or(early).map_or(Ok(figures), Err);
+                }
+            }
+        }
+    }
+
+    /// Tells the program to end.
+    pub fn close(&mut self) {
+        self.launcher.stdin = None;
     }
 
     fn ends_within(&mut self, time: Duration) -> bool {
@@ -92,26 +117,26 @@ impl Job {
     }
 
     /// For a job that has closed its output: nothing if it succeeded, and else what it said.
-    pub fn complaint(mut self) -> Result<Option<String>> {
+    fn complaint(&mut self) -> Option<String> {
         self.ends_within(GRACE);
-        let status = self.launcher.try_wait()?;
+        let status = self.launcher.try_wait().ok().flatten();
         if status.is_some_and(|status| status.success()) {
-            return Ok(None);
+            return None;
         }
-        self.errors.rewind()?;
         let mut said = Vec::new();
-        io::copy(&mut self.errors, &mut said)?;
+        // The status is worth reporting even without the words.
+        let _ = self.errors.rewind().and_then(|()| io::copy(&mut self.errors, &mut said));
         let said = String::from_utf8_lossy(&said);
         let lines = said.lines().map(str::trim).filter(|line| line.contains(char::is_alphabetic));
         let status = status.map_or("no exit".into(), |status| status.to_string());
-        Ok(Some(lines.take(8).fold(status, |all, line| all + "\n" + line)))
+        Some(lines.take(8).fold(status, |all, line| all + "\n" + line))
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
-        // These fail only if the launcher has ended meanwhile.
-        if !self.ends_within(Duration::ZERO) {
+        // Only a closed job ends by itself. The signals fail only if the launcher has ended meanwhile.
+        if !self.ends_within(if self.launcher.stdin.is_none() { GRACE } else { Duration::ZERO }) {
             let _ = kill_process(Pid::from_child(&self.launcher), Signal::TERM);
         }
         if !self.ends_within(GRACE) {
@@ -140,7 +165,7 @@ mod tests {
 
     #[test]
     fn jumbled_lines_never_give_a_figure_that_json_cannot_hold() {
-        let words = ["result", "begin", "a:1:", "8", "near", "inf", "NaN", "1e999", "-0.5", "é", "[0]"];
+        let words = ["result", "ready", "a:1:", "8", "near", "inf", "NaN", "1e999", "-0.5", "é", "[0]"];
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..20_000 {
             let rest = (0..random.usize(..7)).map(|_| words[random.usize(..words.len())]);

@@ -65,7 +65,7 @@ mod tests {
     use super::*;
 
     fn case(step: u64, largest: u64) -> Case {
-        Case::parse("mpi", &format!("case a b {step} {step} {largest} 0 µs A title")).unwrap()
+        Case::parse("mpi", &format!("case a b plain {step} {step} {largest} 0 µs A title")).unwrap()
     }
 
     #[test]

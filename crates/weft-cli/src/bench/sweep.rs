@@ -1,41 +1,52 @@
-//! The order of the runs. Libraries take turns within each round, so that a drift of the machine hits all alike.
+//! The order of the runs. Every library's job stays up, asleep, and they take turns at each case and size.
+//! So all meet the machine in the same state, which on a virtual one changes within seconds.
 
-use std::collections::{HashSet, VecDeque};
-use std::sync::mpsc::RecvTimeoutError::{Disconnected, Timeout};
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
+use anyhow::{Result, anyhow, ensure};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::cases::{START, Selection};
-use super::job::{Event, Job};
+use super::cases::{FRESH, START, Selection};
+use super::job::Job;
 use super::library::Library;
 use super::records::{Figure, Log, Placement, Record};
 use super::{Args, spelling};
 use crate::say;
 
-/// What one library has yet to measure in one round, with one program and number of ranks.
-type Turn<'a> = (&'a Library, VecDeque<Record>);
+/// A library, and the record that it is to fill in.
+type Turn<'a> = (&'a Library, Record);
 
 /// Returns whether all is done.
 pub fn run(args: &Args, selection: &Selection, libraries: &[Library], log: &mut Log) -> Result<bool> {
     let deadline = args.seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds.into()));
     let turns = plan(args, selection, libraries, log)?;
-    let total = turns.iter().map(|(_, left)| left.len() as u64).sum();
     let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {eta:>4} {wide_msg}")?;
-    let bar = ProgressBar::new(total).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
-    let mut sweep = Sweep { args, log, bar, deadline };
-    for (library, mut left) in turns {
-        while sweep.drop_failed(&mut left) {
-            if sweep.time_left().is_zero() {
-                sweep.bar.abandon();
-                say(format_args!(
-                    "{} samples are left; the same command continues",
-                    total - sweep.bar.position()
-                ));
+    let total = turns.len() as u64;
+    let bar = ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear);
+
+    // A case that has failed is not tried again, since a hang is slow to find.
+    let case = |it: &Record| (it.library.clone(), it.case.name.clone(), it.memory, it.ranks);
+    let mut failed: HashSet<_> = log.records().iter().filter(|it| it.failure.is_some()).map(case).collect();
+    let same_job = |(_, a): &Turn, (_, b): &Turn| {
+        (a.ranks, &a.case.front, &a.case.job) == (b.ranks, &b.case.front, &b.case.job)
+    };
+    for turns in turns.chunk_by(same_job) {
+        let mut jobs = Jobs { args, running: HashMap::new() };
+        for (library, blank) in turns {
+            if deadline.is_some_and(|deadline| Instant::now() > deadline) && bar.position() > 0 {
+                let left = total - bar.position();
+                bar.finish_and_clear();
+                say(format_args!("{left} samples are left; the same command continues"));
                 return Ok(false);
             }
-            sweep.run_job(library, &mut left)?;
+            if !failed.contains(&case(blank)) {
+                bar.set_message(format!("{} on {} ranks", blank.case.name, blank.ranks));
+                let record = jobs.measure(library, blank.clone())?;
+                failed.extend(record.failure.is_some().then(|| case(&record)));
+                log.add(record)?;
+            }
+            bar.inc(1);
         }
     }
     Ok(true)
@@ -47,131 +58,101 @@ fn plan<'a>(
     libraries: &'a [Library],
     log: &Log,
 ) -> Result<Vec<Turn<'a>>> {
-    let key =
-        |it: &Record| (it.library.clone(), it.case.name.clone(), it.memory, it.ranks, it.bytes, it.round);
-    let done: HashSet<_> = log.records().iter().map(key).collect();
-    let listed =
-        args.ranks.iter().map(|&ranks| Ok((ranks, selection.cases(&libraries[0], args.memory, ranks)?)));
-    let listed: Vec<_> = listed.collect::<Result<_>>()?;
-    let mut cases = listed.iter().flat_map(|(_, cases)| cases);
-    ensure!(cases.any(|case| !args.sizes.of(case).is_empty()), "no chosen case runs at these sizes");
-
+    let rounds = args.rounds.unwrap_or(if libraries.len() > 1 { 3 } else { 1 });
     let mut turns = Vec::new();
-    for round in 0..args.rounds.unwrap_or(if libraries.len() > 1 { 3 } else { 1 }) {
-        for (ranks, cases) in &listed {
-            for cases in cases.chunk_by(|a, b| a.front == b.front) {
-                // Another library goes first each time, so that none always follows the same one.
-                let order = libraries.iter().cycle().skip(round as usize).take(libraries.len());
-                for library in order.filter(|library| library.serves(&cases[0].front)) {
-                    let points = cases
-                        .iter()
-                        .flat_map(|case| args.sizes.of(case).into_iter().map(move |it| (case, it)));
-                    let records = points.map(|(case, bytes)| Record {
-                        library: library.name.clone(),
-                        rival: library.rival,
-                        case: case.clone(),
-                        memory: args.memory,
-                        ranks: *ranks,
-                        bytes,
-                        round,
-                        figures: Vec::new(),
-                        failure: None,
-                    });
-                    turns.push((library, records.filter(|record| !done.contains(&key(record))).collect()));
+    for &ranks in &args.ranks {
+        let cases = selection.cases(&libraries[0], args.memory, ranks)?;
+        for cases in cases.chunk_by(|a, b| (&a.front, &a.job) == (&b.front, &b.job)) {
+            let points =
+                cases.iter().flat_map(|case| args.sizes.of(case).into_iter().map(move |it| (case, it)));
+            for round in 0..rounds {
+                for (at, (case, bytes)) in points.clone().enumerate() {
+                    // Another library goes first each time, so that none always follows the same one.
+                    let first = (round as usize + at) % libraries.len();
+                    let order = libraries[first..].iter().chain(&libraries[..first]);
+                    turns.extend(order.filter(|library| library.serves(&case.front)).map(|library| {
+                        let (name, rival, case) = (library.name.clone(), library.rival, case.clone());
+                        let (memory, figures, failure) = (args.memory, Vec::new(), None);
+                        (
+                            library,
+                            Record {
+                                library: name,
+                                rival,
+                                case,
+                                memory,
+                                ranks,
+                                bytes,
+                                round,
+                                figures,
+                                failure,
+                            },
+                        )
+                    }));
                 }
             }
         }
     }
+    ensure!(!turns.is_empty(), "no chosen case runs at these sizes");
+    let key =
+        |it: &Record| (it.library.clone(), it.case.name.clone(), it.memory, it.ranks, it.bytes, it.round);
+    let mut done: HashSet<_> = log.records().iter().map(key).collect();
+    turns.retain(|(_, record)| done.insert(key(record)));
     Ok(turns)
 }
 
-struct Sweep<'a> {
+/// Jobs of one kind, by the library's name.
+struct Jobs<'a> {
     args: &'a Args,
-    log: &'a mut Log,
-    bar: ProgressBar,
-    deadline: Option<Instant>,
+    running: HashMap<&'a str, Job>,
 }
 
-impl Sweep<'_> {
-    fn time_left(&self) -> Duration {
-        self.deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()))
-    }
-
-    /// A case that has failed is not tried again, since a hang is slow to find. Returns whether any is left.
-    fn drop_failed(&self, left: &mut VecDeque<Record>) -> bool {
-        let before = left.len();
-        for failed in self.log.records().iter().filter(|record| record.failure.is_some()) {
-            let setting = |it: &Record| (it.memory, it.ranks) == (failed.memory, failed.ranks);
-            left.retain(|it| {
-                !(it.library == failed.library && it.case.name == failed.case.name && setting(it))
-            });
-        }
-        self.bar.inc((before - left.len()) as u64);
-        !left.is_empty()
-    }
-
-    fn keep(
-        &mut self,
-        left: &mut VecDeque<Record>,
-        figures: Vec<Figure>,
-        failure: Option<String>,
-    ) -> Result<()> {
-        self.bar.inc(1);
-        left.pop_front().map_or(Ok(()), |record| self.log.add(Record { figures, failure, ..record }))
-    }
-
-    /// Takes what one job measures off the front of `left`.
-    fn run_job(&mut self, library: &Library, left: &mut VecDeque<Record>) -> Result<()> {
-        // The kernel limits the length of a command line.
-        const MOST_IN_A_JOB: usize = 4096;
-        let (is_start, before) = (left[0].case.name == START, left.len());
-        let mut command = library.job(&left[0].case.front, left[0].ranks)?;
-        if !is_start {
-            command.args([self.args.time.to_string(), spelling(self.args.memory)]);
-            for record in left.iter().take_while(|record| record.case.name != START).take(MOST_IN_A_JOB) {
-                command.args([&record.case.name, &record.bytes.to_string()]);
-            }
-        }
-
-        let (started, job) = (Instant::now(), Job::start(command)?);
+impl<'a> Jobs<'a> {
+    /// A job that cannot start is an error. One that fails in a case is a result.
+    fn measure(&mut self, library: &'a Library, mut record: Record) -> Result<Record> {
+        let Record { ref case, ranks, bytes, .. } = record;
         let patience = Duration::from_secs(self.args.patience.into());
-        let (mut begun, mut figures, mut failure) = (false, Vec::new(), None);
-        let complaint = loop {
-            if let Some(next) = left.front() {
-                self.bar.set_message(format!("{}, {} ranks: {}", library.name, next.ranks, next.case.name));
+        let start = |arguments: &[String]| {
+            let mut command = library.job(&case.front, ranks)?;
+            command.args(arguments);
+            let mut job = Job::start(command)?;
+            if arguments.is_empty() {
+                job.close();
             }
-            match job.next(patience.min(self.time_left())) {
-                Ok(Event::Begin) => begun = true,
-                Ok(Event::Result(figure)) => figures.push(figure),
-                Ok(Event::Failure(what)) => failure = failure.or(Some(what)),
-                Ok(Event::End) => {
-                    self.keep(left, std::mem::take(&mut figures), None)?;
-                    begun = false;
-                }
-                Err(Timeout) if self.time_left().is_zero() => return Ok(()),
-                Err(Timeout) => break failure.or(Some(format!("no result within {} s", patience.as_secs()))),
-                Err(Disconnected) => break failure.or(job.complaint()?),
-            }
+            let name = &library.name;
+            job.listen(patience).map_err(|why| anyhow!("{name} cannot start {ranks} ranks: {why}"))?;
+            anyhow::Ok(job)
         };
-
-        match complaint {
-            _ if begun => self.keep(left, Vec::new(), complaint.or(Some("the job ended early".into()))),
-            None if is_start => {
-                let value = 1e3 * started.elapsed().as_secs_f64();
-                self.keep(
-                    left,
-                    vec![Figure { placement: Placement::Any, value, hand_off: None, pair: None }],
-                    None,
-                )
-            }
-            // A launcher's trouble after the last result spoils none.
-            _ if left.len() < before => Ok(()),
-            _ => bail!(
-                "{} cannot run the benchmark on {} ranks: {}",
-                library.name,
-                left[0].ranks,
-                complaint.unwrap_or("it printed no result".into())
-            ),
+        if case.name == START {
+            let started = Instant::now();
+            start(&[])?;
+            let value = 1e3 * started.elapsed().as_secs_f64();
+            record.figures.push(Figure { placement: Placement::Any, value, hand_off: None, pair: None });
+            return Ok(record);
         }
+
+        let mut job = match self.running.remove(library.name.as_str()) {
+            Some(job) => job,
+            None => start(&[case.job.clone(), spelling(self.args.memory), self.args.time.to_string()])?,
+        };
+        job.order(&case.name, bytes);
+        match job.listen(patience) {
+            Ok(figures) => {
+                if case.job == FRESH {
+                    job.close();
+                } else {
+                    self.running.insert(&library.name, job);
+                }
+                record.figures = figures;
+            }
+            Err(why) => record.failure = Some(why),
+        }
+        Ok(record)
+    }
+}
+
+impl Drop for Jobs<'_> {
+    /// All are told before any is waited for.
+    fn drop(&mut self) {
+        self.running.values_mut().for_each(Job::close);
     }
 }
