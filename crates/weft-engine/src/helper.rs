@@ -2,14 +2,20 @@
 //!
 //! Starting an operation only makes sure that the helper is on duty, which it nearly always is already.
 //! On duty it looks, on a timer and without the lock, whether the program still polls. If not, it takes
-//! over until the program is back or the work is done.
+//! over until the program is back or the work is done. While windows are open, an origin that waits can
+//! rouse it sooner.
 
-use std::sync::Weak;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use weft_host::process::spawn_unsignalled;
-use weft_host::wait::sleep_after;
+use weft_host::wait::{Bell, sleep_after};
+use weft_link::Link;
 
 use crate::{Core, Engine};
 
@@ -19,12 +25,23 @@ const LONGEST_TICK: Duration = Duration::from_millis(4);
 /// After this many such ticks the helper asks whether it is needed at all.
 const TICKS_PER_SHIFT: u32 = 64;
 
+/// How long it ignores the link after being roused. On a network every frame would rouse it.
+const DEAF_TICK: Duration = Duration::from_millis(1);
+
+/// What wakes the thread.
+struct Alarm {
+    bell: Bell,
+    events: Option<OwnedFd>,
+    /// Whether the link's events do.
+    listens: AtomicBool,
+}
+
 pub(crate) struct Helper {
     /// Stays true for a helper that is switched off, so that nobody calls it.
     on_duty: bool,
     dismissed: bool,
     pub engine: Weak<Engine>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<(JoinHandle<()>, Arc<Alarm>)>,
 }
 
 impl Helper {
@@ -33,23 +50,39 @@ impl Helper {
         Self { on_duty: !enabled, dismissed: !enabled, engine, thread: None }
     }
 
+    pub fn is_enabled(&self) -> bool {
+        !self.dismissed
+    }
+
     /// Tells the thread to end, and returns it for joining outside the lock.
     pub fn dismiss(&mut self) -> Option<JoinHandle<()>> {
         (self.on_duty, self.dismissed) = (true, true);
-        self.thread.take().inspect(|thread| thread.thread().unpark())
+        let (thread, alarm) = self.thread.take()?;
+        alarm.bell.ring();
+        Some(thread)
+    }
+
+    /// Says whether other ranks may rouse it, once it has been called.
+    pub fn listen(&self, listens: bool) {
+        self.thread.iter().for_each(|(_, alarm)| alarm.listens.store(listens, Relaxed));
     }
 
     #[cold]
-    fn call(&mut self) {
+    fn call(&mut self, events: Option<BorrowedFd<'_>>) {
         self.on_duty = true;
-        if let Some(thread) = &self.thread {
-            return thread.thread().unpark();
+        if let Some((_, alarm)) = &self.thread {
+            alarm.bell.ring();
+        } else if let Err(cause) = self.start(events) {
+            eprintln!("weft: no helper thread ({cause}); operations advance only inside calls");
         }
-        let engine = self.engine.clone();
-        match spawn_unsignalled("weft-progress", move || serve(&engine)) {
-            Ok(thread) => self.thread = Some(thread),
-            Err(cause) => eprintln!("weft: no helper thread ({cause}); operations advance only inside calls"),
-        }
+    }
+
+    fn start(&mut self, events: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        let events = events.map(|events| events.try_clone_to_owned()).transpose()?;
+        let alarm = Arc::new(Alarm { bell: Bell::new()?, events, listens: AtomicBool::new(false) });
+        let (engine, its_alarm) = (self.engine.clone(), alarm.clone());
+        self.thread = Some((spawn_unsignalled("weft-progress", move || serve(&engine, &its_alarm))?, alarm));
+        Ok(())
     }
 }
 
@@ -64,7 +97,7 @@ impl Core {
     #[inline(always)]
     pub(crate) fn call_helper(&mut self) {
         if !self.helper.on_duty {
-            self.helper.call();
+            self.helper.call(self.link.events());
         }
     }
 
@@ -80,14 +113,14 @@ enum Next {
 }
 
 /// Holds the engine only while awake, so that dropping it ends the thread.
-fn serve(engine: &Weak<Engine>) {
-    let (mut tick, mut ticks, mut visits) = (FIRST_TICK, 0, None);
+fn serve(engine: &Weak<Engine>, alarm: &Alarm) {
+    let (mut tick, mut ticks, mut visits, mut roused) = (FIRST_TICK, 0, None, false);
     while let Some(engine) = engine.upgrade() {
         let polled = visits.replace(engine.visits()) != visits;
         ticks += 1;
         let next = if engine.is_finished() {
             Next::End
-        } else if polled && ticks < TICKS_PER_SHIFT {
+        } else if polled && !roused && ticks < TICKS_PER_SHIFT {
             tick = (tick * 2).min(LONGEST_TICK);
             Next::Watch
         } else {
@@ -95,14 +128,16 @@ fn serve(engine: &Weak<Engine>) {
             take_over(&engine)
         };
         drop(engine);
-        match next {
-            Next::Watch => std::thread::park_timeout(tick),
+        let events = alarm.events.as_ref().filter(|_| alarm.listens.load(Relaxed));
+        roused = match next {
+            Next::Watch if roused => alarm.bell.sleep(None, DEAF_TICK),
+            Next::Watch => alarm.bell.sleep(events.map(AsFd::as_fd), tick),
             Next::Rest => {
-                std::thread::park();
                 (tick, visits) = (FIRST_TICK / 2, None);
+                alarm.bell.sleep(None, Duration::MAX)
             }
             Next::End => return,
-        }
+        };
     }
 }
 

@@ -148,6 +148,7 @@ impl Core {
             self.lose(peer, Error::PeerLost { peer, cause: cause.to_string().into() });
             moved = true;
         }
+        self.rouse_targets();
         moved |= self.fetch_stalled() | self.decline_allreduces();
         if moved {
             // We may have consumed the wake-up for which another thread is sleeping.

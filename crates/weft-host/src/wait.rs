@@ -100,7 +100,8 @@ impl Bell {
     }
 
     /// Sleeps until the bell rings, `events` is readable, a signal arrives or `limit` has passed.
-    pub fn sleep(&self, events: Option<BorrowedFd<'_>>, limit: Duration) {
+    /// Returns whether `events` is readable.
+    pub fn sleep(&self, events: Option<BorrowedFd<'_>>, limit: Duration) -> bool {
         let bell = PollFd::new(&self.0, PollFlags::IN);
         let mut watched =
             [bell.clone(), events.map_or(bell, |fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))];
@@ -109,6 +110,7 @@ impl Bell {
         if !watched[0].revents().is_empty() {
             let _ = rustix::io::read(&self.0, &mut [0; 8]);
         }
+        events.is_some() && !watched[1].revents().is_empty()
     }
 }
 

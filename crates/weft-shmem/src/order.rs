@@ -3,37 +3,40 @@
 //! An access is either a load or store, which is over when the call returns, or goes to the engine,
 //! which keeps the order of its accesses to one PE. So only a store can overtake something.
 
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
-use std::sync::atomic::{self, AtomicU64};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{self, AtomicBool, AtomicU32};
 
 use crate::call::Call;
 use crate::life::Pe;
 
-/// Counts the accesses that went to the engine, so that ordering takes no lock while there are none.
+/// Whether accesses have gone to the engine, so that ordering takes no lock while there are none.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Outstanding {
-    started: AtomicU64,
-    flushed: AtomicU64,
+    started: AtomicBool,
+    /// The threads that have cleared `started`, and are still flushing.
+    flushing: AtomicU32,
 }
 
 impl Outstanding {
-    /// Counts an access that the engine has been given.
+    /// Notes an access that the engine has been given. A locked instruction here would wait until the
+    /// access's frame had reached the target's cache.
     pub fn add(&self) {
-        self.started.fetch_add(1, Release);
+        self.started.store(true, Release);
     }
 
     #[inline(always)]
     fn exists(&self) -> bool {
-        self.flushed.load(Acquire) < self.started.load(Acquire)
+        self.started.load(Acquire) || self.flushing.load(Acquire) != 0
     }
 }
 
 #[inline(never)]
 fn flush(call: Call, pe: &Pe) {
-    let started = pe.outstanding.started.load(Acquire);
+    pe.outstanding.flushing.fetch_add(1, Relaxed);
+    pe.outstanding.started.swap(false, AcqRel);
     call.check(pe.engine.flush_all());
-    pe.outstanding.flushed.fetch_max(started, Release);
+    pe.outstanding.flushing.fetch_sub(1, Release);
 }
 
 #[inline]

@@ -110,6 +110,10 @@ impl Engine {
         self.core.lock()
     }
 
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.crowded
+    }
+
     pub(crate) fn is_finished(&self) -> bool {
         self.finished.load(Relaxed)
     }

@@ -33,8 +33,12 @@ pub mod kind {
     pub const DEVICE: u32 = 16;
     /// (action, runs), with a window as the context: a one-sided access.
     pub const ACCESS: u32 = 32;
-    /// (part): the answer to the oldest `ACCESS` that asked for one.
+    /// (part): the answer to the oldest access that asked for one.
     pub const REPLY: u32 = 33;
+    /// (address), with a window as the context: store the payload there.
+    pub const PUT: u32 = 34;
+    /// (address), with a window as the context: reply with as many bytes as the payload says.
+    pub const GET: u32 = 35;
 }
 
 /// As the context of `MORE` or `CHUNK`: the sender could not read these bytes.
@@ -53,7 +57,7 @@ pub fn split(word: u32) -> (u32, u32) {
 
 #[inline(always)]
 pub fn is_access(frame: &Frame) -> bool {
-    split(frame.header[0]).0 == kind::ACCESS
+    matches!(split(frame.header[0]).0, kind::ACCESS..=kind::GET)
 }
 
 /// A payload of numbers.

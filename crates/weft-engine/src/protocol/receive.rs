@@ -251,6 +251,8 @@ impl Core {
             kind::DISSENT => self.on_dissent([context, first, second], payload),
             kind::DEVICE => self.on_device_frame(peer, [word, first, second], payload),
             kind::ACCESS => self.on_access(peer, [word, first, second], payload),
+            kind::PUT => self.on_put(peer, [word, first, second], payload),
+            kind::GET => self.on_get(peer, [word, first, second], payload),
             kind::REPLY => self.on_reply(peer, first, payload),
             kind::RECALLED => self.complete_cancelled(send),
             weft_link::NOTICE => self.on_notice(peer, [word, first, second], payload),

@@ -103,8 +103,6 @@ impl Atomic {
 /// What a frame asks of its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Nothing, but the reply shows that everything before it is done.
-    Flush,
     Put,
     Get,
     Update(Update, Element),
@@ -116,7 +114,6 @@ impl Action {
     pub fn encode(self) -> u32 {
         let update = |code: u8, op: u8, element: Element| [code, op, element as u8, 0];
         u32::from_le_bytes(match self {
-            Self::Flush => [0; 4],
             Self::Put => [1, 0, 0, 0],
             Self::Get => [2, 0, 0, 0],
             Self::Atomic(width) => [3, width as u8, 0, 0],
@@ -131,7 +128,6 @@ impl Action {
         let [code, detail, element, _] = word.to_le_bytes();
         let update = |update| Self::Update(update, Element::ALL[element as usize]);
         match code {
-            0 => Self::Flush,
             1 => Self::Put,
             2 => Self::Get,
             3 => Self::Atomic(if detail == 4 { Width::Four } else { Width::Eight }),
@@ -268,13 +264,7 @@ mod tests {
             Update::CompareSwap,
         ]);
         let updates = updates.flat_map(|update| Element::ALL.map(|element| Action::Update(update, element)));
-        let others = [
-            Action::Flush,
-            Action::Put,
-            Action::Get,
-            Action::Atomic(Width::Four),
-            Action::Atomic(Width::Eight),
-        ];
+        let others = [Action::Put, Action::Get, Action::Atomic(Width::Four), Action::Atomic(Width::Eight)];
         for action in updates.chain(others) {
             assert_eq!(Action::decode(action.encode()), action);
         }

@@ -1,26 +1,32 @@
 //! Accesses as frames, at the origin.
 //!
-//! An `ACCESS` frame lists [`runs`] of the target's memory, and then holds the data.
+//! A `PUT` or `GET` frame names one run of the target's memory in its header, and a `GET` of nothing is a
+//! flush. For all else, an `ACCESS` frame lists [`runs`] and then holds the data.
 //! The target serves frames in order, so its replies need no names.
 
 use std::collections::VecDeque;
 
 use weft_data::Layout;
-use weft_link::Link;
+use weft_link::{FRAME, Header, Link};
 
 use super::action::Action;
+use super::pace::Pace;
 use super::runs::{self, ENTRY, Series};
 use crate::buffer::Region;
 use crate::comm::Route;
-use crate::protocol::{header, kind};
+use crate::protocol::{encode, header, kind};
 use crate::request::{Owner, Phase};
 use crate::{Core, Error, PeerId, RequestId, Status};
 
 /// In a frame's count of entries: the target must reply.
 pub const WANTS_REPLY: u32 = 1 << 31;
-/// Bounds the replies that a target may have to hold for one origin.
-const MOST_AWAITED: usize = 512 << 10;
+/// Bounds the replies that a target may have to hold for one origin. Its link has room for this much.
+const MOST_AWAITED: usize = 384 << 10;
+/// The most that one frame asks for. The target cuts the reply into frames itself.
+const LONGEST_GET: usize = MOST_AWAITED / 3;
 const MOST_REPLIES: usize = 4096;
+/// After this many gets the origin collects replies, before they fill the link and pile up at the target.
+const REPLIES_IN_FLIGHT: usize = 16;
 
 /// What a `REPLY` frame holds.
 pub mod reply {
@@ -29,6 +35,16 @@ pub mod reply {
     pub const PART: u32 = 1;
     /// Why the target refused this access or an earlier one.
     pub const REFUSAL: u32 = 2;
+}
+
+#[inline(always)]
+fn header_at(kind: u32, window: u32, address: u64) -> Header {
+    header(kind, window, address as u32, (address >> 32) as u32)
+}
+
+#[inline(always)]
+pub fn address_in([_, low, high]: Header) -> u64 {
+    u64::from(high) << 32 | u64::from(low)
 }
 
 pub enum Data {
@@ -50,6 +66,7 @@ pub struct Operation {
     pub data: Data,
     pub result: Option<Region>,
     moved: usize,
+    /// `DONE` if nobody waits for this access alone.
     request: RequestId,
     /// How many accesses to its target had been made, with this one.
     number: u64,
@@ -72,17 +89,26 @@ impl Operation {
         }
     }
 
+    /// A get of nothing, whose reply shows that all before it has taken effect.
+    fn flush() -> Self {
+        Self { result: Some(Region::default()), ..Self::new(0, Action::Get, 0, &Layout::BYTE, 0) }
+    }
+
+    /// Where the rest of the target's memory starts, if that is one run.
+    fn next_address(&self) -> Option<u64> {
+        self.dense.map(|start| self.address.wrapping_add_signed((start + self.moved as isize) as i64))
+    }
+
     /// Starts the next frame with its list of runs, and returns how many bytes they cover.
     fn describe(&self, frame: &mut Vec<u8>, frame_size: usize) -> usize {
         let (left, unit) = (self.len - self.moved, self.action.unit());
         frame.clear();
-        if let Some(start) = self.dense {
+        if let Some(address) = self.next_address() {
             let len = ((frame_size - ENTRY) / unit * unit).min(left);
-            Series::single(self.address.wrapping_add_signed((start + self.moved as isize) as i64), len)
-                .write(frame);
+            Series::single(address, len).write(frame);
             return len;
         }
-        let mut len = ((weft_link::FRAME - runs::LONGEST) / unit * unit).min(left);
+        let mut len = ((FRAME - runs::LONGEST) / unit * unit).min(left);
         // A full list may end inside an element.
         loop {
             let covered = runs::describe(&self.layout, self.address, (self.moved, len), frame);
@@ -113,9 +139,11 @@ pub struct Traffic {
     issuing: VecDeque<Operation>,
     awaited: VecDeque<Awaited>,
     awaited_bytes: usize,
-    /// Accesses made so far, and how many of those are known to have taken effect.
+    /// Accesses made so far, how many of those a reply has followed, and how many are known to be good.
     issued: u64,
+    answered: u64,
     flushed: u64,
+    pub(super) pace: Pace,
     /// Whether the peer is in the core's list of those that may need a flush.
     listed: bool,
     /// The first failure of an access that had no request to report it.
@@ -144,14 +172,23 @@ impl Traffic {
         self.flushed < self.issued
     }
 
-    pub(super) fn issued(&self) -> u64 {
-        self.issued
+    /// Once a reply has followed the first `issued` accesses, returns any failure so far.
+    #[inline]
+    pub(super) fn take_flushed(&mut self, issued: u64) -> Option<Option<Error>> {
+        (self.answered >= issued).then(|| {
+            self.flushed = self.flushed.max(issued);
+            self.fault.take()
+        })
     }
 
-    /// Records that the first `issued` accesses have taken effect, and returns any failure so far.
-    pub(super) fn note_flushed(&mut self, issued: u64) -> Option<Error> {
-        self.flushed = self.flushed.max(issued);
-        self.fault.take()
+    fn may_await(&self) -> bool {
+        self.awaited_bytes < MOST_AWAITED && self.awaited.len() < MOST_REPLIES
+    }
+
+    #[inline]
+    fn expect(&mut self, into: Region, request: RequestId, is_last: bool, covers: u64) {
+        self.awaited_bytes += into.len();
+        self.awaited.push_back(Awaited { into, filled: 0, request, is_last, covers });
     }
 
     pub(super) fn unlist_if_flushed(&mut self) -> bool {
@@ -165,6 +202,65 @@ impl Traffic {
 }
 
 impl Core {
+    /// Counts an access to `peer`, and returns its number.
+    #[inline]
+    fn count_access(&mut self, peer: PeerId) -> u64 {
+        self.call_helper();
+        let traffic = &mut self.peers[peer].traffic;
+        traffic.issued += 1;
+        if !std::mem::replace(&mut traffic.listed, true) {
+            self.unflushed.push(peer);
+        }
+        traffic.issued
+    }
+
+    /// Sends a short put to one run, if nothing is ahead of it and there is room.
+    #[inline]
+    pub(super) fn put_at_once(&mut self, peer: PeerId, window: u32, address: u64, data: &[u8]) -> bool {
+        let state = &self.peers[peer];
+        let may = data.len() <= FRAME && !state.has_outgoing() && state.lost.is_none();
+        let sent = may && self.link.send(peer, header_at(kind::PUT, window, address), data);
+        if sent {
+            self.count_access(peer);
+        }
+        sent
+    }
+
+    /// The same for a get, which has no request.
+    #[inline]
+    pub(super) fn get_at_once(&mut self, peer: PeerId, window: u32, address: u64, into: Region) -> bool {
+        let state = &self.peers[peer];
+        let may = into.len() <= LONGEST_GET
+            && !state.has_outgoing()
+            && state.lost.is_none()
+            && state.traffic.may_await();
+        let length = encode([into.len() as u64]);
+        let sent = may && self.link.send(peer, header_at(kind::GET, window, address), length.as_flattened());
+        if sent {
+            let number = self.count_access(peer);
+            let traffic = &mut self.peers[peer].traffic;
+            traffic.expect(into, RequestId::DONE, true, number);
+            if traffic.awaited.len().is_multiple_of(REPLIES_IN_FLIGHT) {
+                self.progress();
+            }
+        }
+        sent
+    }
+
+    /// Makes sure that a reply follows the accesses to `peer` so far, and returns their number.
+    #[inline]
+    pub(super) fn start_flush(&mut self, peer: PeerId) -> u64 {
+        let traffic = &self.peers[peer].traffic;
+        let latest = traffic.awaited.back().filter(|reply| reply.is_last);
+        if latest.map_or(traffic.answered, |reply| reply.covers) < traffic.issued
+            && !self.get_at_once(peer, 0, 0, Region::default())
+        {
+            // Only a lost peer refuses it, which whoever waits for the reply finds out.
+            let _ = self.issue(peer, Operation::flush(), None);
+        }
+        self.peers[peer].traffic.issued
+    }
+
     pub(super) fn issue(
         &mut self,
         peer: PeerId,
@@ -174,35 +270,59 @@ impl Core {
         if let Some(error) = &self.peers[peer].lost {
             return Err(error.clone());
         }
-        let owner = if cookie.is_some() { Owner::Front } else { Owner::Nobody };
-        let (id, request) = self.requests.open(Phase::Accessing, owner, cookie.unwrap_or(0))?;
-        (request.route, request.status) = (Route { peer, context: 0 }, Status::default());
-        operation.request = id;
-        let traffic = &mut self.peers[peer].traffic;
-        if operation.action != Action::Flush {
-            traffic.issued += 1;
-            if !std::mem::replace(&mut traffic.listed, true) {
-                self.unflushed.push(peer);
-            }
+        if let Some(cookie) = cookie {
+            let (id, request) = self.requests.open(Phase::Accessing, Owner::Front, cookie)?;
+            (request.route, request.status) = (Route { peer, context: 0 }, Status::default());
+            operation.request = id;
         }
-        operation.number = traffic.issued;
-        traffic.issuing.push_back(operation);
+        let id = operation.request;
+        operation.number = self.count_access(peer);
+        self.peers[peer].traffic.issuing.push_back(operation);
         self.flush(peer);
-        self.call_helper();
-        Ok(cookie.map_or(RequestId::DONE, |_| id))
+        Ok(id)
     }
 
     /// Sends the next frame of the oldest access to `peer`. Returns its length, or `None` if it must wait.
     pub(crate) fn send_access(&mut self, peer: PeerId) -> Option<usize> {
         let traffic = &mut self.peers[peer].traffic;
-        let operation = traffic.issuing.front_mut()?;
-        // The data of a get travels only in the reply, which the target cuts into frames itself.
-        let (longest, carried) = match operation.action {
-            Action::Get => (MOST_AWAITED / 2, 0),
-            _ => (self.link.frame_size(peer, operation.len + ENTRY), operation.len - operation.moved),
+        let operation = traffic.issuing.front().filter(|_| traffic.may_await())?;
+        let (window, offset, left) = (operation.window, operation.moved, operation.len - operation.moved);
+        let len = match (operation.action, operation.next_address(), &operation.data) {
+            (Action::Get, Some(address), _) => {
+                let (len, header) = (left.min(LONGEST_GET), header_at(kind::GET, window, address));
+                self.link.send(peer, header, encode([len as u64]).as_flattened()).then_some(len)?
+            }
+            (Action::Put, Some(address), Data::Borrowed(data)) if data.plain().is_some() => {
+                let len = left.min(self.link.frame_size(peer, operation.len));
+                let piece = data.view(offset, len, &mut self.bounce).expect("it is host memory");
+                self.link.send(peer, header_at(kind::PUT, window, address), piece).then_some(len)?
+            }
+            _ => self.send_runs(peer)?,
         };
-        let may_await = traffic.awaited_bytes < MOST_AWAITED && traffic.awaited.len() < MOST_REPLIES;
-        if !(may_await && self.link.has_room(peer, (carried + ENTRY).min(longest))) {
+
+        let traffic = &mut self.peers[peer].traffic;
+        traffic.pace.moved();
+        let operation = traffic.issuing.front_mut()?;
+        operation.moved += len;
+        let (request, number, is_last) = (operation.request, operation.number, len == left);
+        let into = operation.result.as_ref().map(|result| result.slice(offset, len));
+        if is_last {
+            traffic.issuing.pop_front();
+        }
+        match into {
+            Some(into) => traffic.expect(into, request, is_last, number),
+            None if is_last => self.end_access(request),
+            None => {}
+        }
+        Some(len)
+    }
+
+    /// As [`send_access`](Self::send_access), for an `ACCESS` frame.
+    fn send_runs(&mut self, peer: PeerId) -> Option<usize> {
+        let traffic = &mut self.peers[peer].traffic;
+        let operation = traffic.issuing.front()?;
+        let longest = self.link.frame_size(peer, operation.len + ENTRY);
+        if !self.link.has_room(peer, (operation.len - operation.moved + ENTRY).min(longest)) {
             return None;
         }
         let frame = &mut self.access_frame;
@@ -221,25 +341,21 @@ impl Core {
         }
         let wants_reply = if operation.result.is_some() { WANTS_REPLY } else { 0 };
         let header = header(kind::ACCESS, operation.window, operation.action.encode(), entries | wants_reply);
-        self.link.send(peer, header, frame).then_some(())?;
+        self.link.send(peer, header, frame).then_some(len)
+    }
 
-        let (request, offset) = (operation.request, operation.moved);
-        operation.moved += len;
-        let is_last = operation.moved == operation.len;
-        if let Some(result) = &operation.result {
-            traffic.awaited.push_back(Awaited {
-                into: result.slice(offset, len),
-                filled: 0,
-                request,
-                is_last,
-                covers: operation.number,
-            });
-            traffic.awaited_bytes += len;
+    fn end_access(&mut self, request: RequestId) {
+        if request == RequestId::DONE { self.stir() } else { self.complete(request) }
+    }
+
+    /// Wakes the helper threads of targets that have let accesses wait since the last call.
+    pub(crate) fn rouse_targets(&mut self) {
+        for &peer in &self.unflushed {
+            let traffic = &mut self.peers[peer].traffic;
+            if !traffic.is_settled() && !self.link.is_attentive(peer) && traffic.pace.waited() {
+                self.link.rouse(peer);
+            }
         }
-        if is_last && traffic.issuing.pop_front().is_some_and(|operation| operation.result.is_none()) {
-            self.complete(request);
-        }
-        Some(len)
     }
 
     pub(crate) fn on_reply(&mut self, peer: PeerId, part: u32, payload: &[u8]) {
@@ -256,15 +372,19 @@ impl Core {
             traffic.awaited_bytes -= awaited.into.len();
             traffic.awaited.pop_front();
         }
+        traffic.pace.moved();
         match stored {
-            Err(error) if self.requests[request].owner == Owner::Front => self.requests[request].note(error),
+            Err(error) if request != RequestId::DONE && self.requests[request].owner == Owner::Front => {
+                self.requests[request].note(error);
+            }
             Err(error) => drop(traffic.fault.get_or_insert(error)),
             // The target serves frames in order, so this reply is as good as a flush's.
             Ok(()) if is_last && traffic.fault.is_none() => traffic.flushed = traffic.flushed.max(covers),
             Ok(()) => {}
         }
         if is_last {
-            self.complete(request);
+            traffic.answered = covers;
+            self.end_access(request);
         }
     }
 }

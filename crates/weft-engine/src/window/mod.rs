@@ -2,13 +2,14 @@
 //!
 //! An access takes the first of these paths that is open to it:
 //! 1. loads and stores, where the target's memory is mapped here;
-//! 2. cross-memory attach, for contiguous puts and gets while the target is busy, if that overtakes nothing;
+//! 2. cross-memory attach, for contiguous puts and gets while the target seems busy, if that overtakes nothing;
 //! 3. frames, which the target serves in order, on its helper thread if the program is elsewhere.
 
 mod action;
 mod create;
 mod issue;
 mod origin;
+mod pace;
 mod runs;
 mod serve;
 mod sync;

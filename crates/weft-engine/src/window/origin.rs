@@ -10,9 +10,9 @@ use weft_link::{Direction, Link};
 use super::action::Action;
 use super::issue::{Data, Operation};
 use super::{Area, Atomic, Control, Target, Update, Width, Window};
-use crate::buffer::Region;
+use crate::buffer::{Region, bytes_at};
 use crate::protocol::encode;
-use crate::{Buffer, Core, Engine, Error, RequestId};
+use crate::{Buffer, Core, Engine, Error, PeerId, RequestId};
 
 /// Below this length a put is quicker as a frame, which needs no system call, than by cross-memory attach.
 const ATTACHED_PUT: usize = 4 << 10;
@@ -207,7 +207,7 @@ impl Engine {
         }
         let target = window.target(remote.rank, remote.span())?;
         let Some(base) = target.data.mapped else {
-            return self.lock().access_unmapped(target, remote, (access, len), cookie);
+            return self.lock().access_unmapped(target, remote, (access, len), cookie, self.is_crowded());
         };
         // SAFETY: the items lie inside the target's part, which is valid while the window is open.
         let items = unsafe {
@@ -270,6 +270,40 @@ impl Engine {
 }
 
 impl Core {
+    /// Whether a frame to `peer` would probably lie there for longer than the kernel takes to copy.
+    fn seems_busy(&mut self, peer: PeerId, len: usize, crowded: bool) -> bool {
+        let is_slow = crowded || !self.helper.is_enabled() || self.peers[peer].traffic.pace.is_shunned(len);
+        is_slow && !self.link.is_attentive(peer)
+    }
+
+    /// Makes a put or a get between two runs by cross-memory attach or in one frame, if either can do it.
+    #[inline(always)]
+    fn access_run(
+        &mut self,
+        target: &Target,
+        (address, len): (u64, usize),
+        (direction, local): (Direction, *mut u8),
+        (needs_request, crowded): (bool, bool),
+    ) -> bool {
+        let peer = target.peer;
+        let may_attach = target.attachable
+            && (direction == Direction::Read || len >= ATTACHED_PUT)
+            && !self.peers[peer].traffic.is_unflushed();
+        // SAFETY: the buffer and the items, which lie in the peer's part of the window, are this long.
+        unsafe {
+            may_attach
+                && self.seems_busy(peer, len, crowded)
+                && self.link.copy(peer, direction, address, local, len)
+                || match direction {
+                    Direction::Write => self.put_at_once(peer, target.id, address, bytes_at(local, len)),
+                    Direction::Read => {
+                        !needs_request
+                            && self.get_at_once(peer, target.id, address, Region::plain_at(local, len))
+                    }
+                }
+        }
+    }
+
     #[inline(never)]
     fn access_unmapped(
         &mut self,
@@ -277,26 +311,19 @@ impl Core {
         remote: Remote,
         (access, len): (Access, usize),
         cookie: Option<u64>,
+        crowded: bool,
     ) -> Result<RequestId, Error> {
         let address = target.data.address.wrapping_add_signed(remote.offset as i64);
         let start = remote.layout.dense(remote.count).map(|start| address.wrapping_add_signed(start as i64));
-        let may_attach = target.attachable && !self.peers[target.peer].traffic.is_unflushed();
-        // A rank that is polling serves frames faster than the kernel copies.
-        if let Some(start) = start.filter(|_| may_attach && !self.link.is_attentive(target.peer)) {
-            let (direction, buffer) = match access {
-                Access::Put(data) => {
-                    (Direction::Write, Some(data).filter(|data| data.bytes() >= ATTACHED_PUT))
-                }
-                Access::Get(into) => (Direction::Read, Some(into)),
-                Access::Update { .. } => (Direction::Read, None),
-            };
-            let copied = buffer.and_then(|buffer| buffer.plain()).is_some_and(|local| {
-                // SAFETY: the buffer and the items, which lie in the peer's part of the window, are this long.
-                unsafe { self.link.copy(target.peer, direction, start, local, len) }
-            });
-            if copied {
-                return Ok(RequestId::DONE);
-            }
+        let local = match access {
+            Access::Put(data) => data.plain().map(|local| (Direction::Write, local)),
+            Access::Get(into) => into.plain().map(|local| (Direction::Read, local)),
+            Access::Update { .. } => None,
+        };
+        if let Some((start, local)) = start.zip(local)
+            && self.access_run(target, (start, len), local, (cookie.is_some(), crowded))
+        {
+            return Ok(RequestId::DONE);
         }
         let action = match access {
             Access::Put(_) => Action::Put,

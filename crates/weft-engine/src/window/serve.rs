@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
+use weft_data::Layout;
 use weft_link::{Header, Link};
 
 use super::action::Action;
-use super::issue::{WANTS_REPLY, reply};
+use super::issue::{WANTS_REPLY, address_in, reply};
 use super::runs::{self, ENTRY};
 use super::{Atomic, Control};
-use crate::buffer::{Region, bytes_at};
+use crate::buffer::Region;
 use crate::protocol::{decode, header, kind, split};
 use crate::{Buffer, Core, Error, PeerId};
 
@@ -56,6 +57,14 @@ impl Exposed {
         Ok(())
     }
 
+    /// One run of memory.
+    #[inline]
+    fn run(&self, address: u64, len: usize) -> Result<Region, Error> {
+        self.check([address, len as u64])?;
+        // SAFETY: the run lies in memory that the program has opened to this window.
+        Ok(unsafe { Buffer::new(address as *mut u8, len, &Layout::BYTE) }.region())
+    }
+
     /// The memory that a frame's runs describe.
     fn region(&self, list: &[u8]) -> Result<Region, Error> {
         // The gaps of a series need not be attached.
@@ -68,38 +77,81 @@ impl Exposed {
     }
 }
 
+#[inline]
+fn store(target: &Region, data: &[u8]) -> Result<(), Error> {
+    let Some(to) = target.plain().filter(|_| data.len() == target.len()) else {
+        return target.write(0, data);
+    };
+    // Another thread may be waiting for this access, to read what the earlier ones wrote.
+    fence(Ordering::Release);
+    // SAFETY: the run is host memory of the window, as long as the data.
+    unsafe { weft_host::copy::words(data.as_ptr(), to, data.len()) };
+    Ok(())
+}
+
 impl Core {
     pub(super) fn expose(&mut self, exposed: Exposed) -> u32 {
         if exposed.served {
             self.served_windows += 1;
             self.call_helper();
+            self.helper.listen(true);
         }
         self.windows.insert(exposed) as u32
     }
 
     pub(super) fn withdraw(&mut self, id: u32) {
         self.served_windows -= usize::from(self.windows.remove(id as usize).served);
+        self.helper.listen(self.served_windows != 0);
+    }
+
+    fn window(&self, word: u32) -> Result<&Exposed, Error> {
+        self.windows.get(split(word).1 as usize).ok_or(Error::Attachment("is in a window that was closed"))
+    }
+
+    pub(crate) fn on_put(&mut self, peer: PeerId, header: Header, data: &[u8]) {
+        let target = self.window(header[0]).and_then(|window| window.run(address_in(header), data.len()));
+        self.conclude(peer, target.and_then(|target| store(&target, data)).map(|()| &[][..]), false);
+    }
+
+    pub(crate) fn on_get(&mut self, peer: PeerId, header: Header, payload: &[u8]) {
+        let len = decode::<1>(payload)[0] as usize;
+        if len == 0 {
+            return self.conclude(peer, Ok(&[]), true);
+        }
+        match self.window(header[0]).and_then(|window| window.run(address_in(header), len)) {
+            Ok(source) => self.reply_with(peer, &source),
+            Err(error) => self.conclude(peer, Err(error), true),
+        }
+    }
+
+    fn reply_with(&mut self, peer: PeerId, source: &Region) {
+        let mut copy = std::mem::take(&mut self.access_reply);
+        self.conclude(peer, source.view(0, source.len(), &mut copy), true);
+        self.access_reply = copy;
     }
 
     pub(crate) fn on_access(&mut self, peer: PeerId, [word, action, runs]: Header, payload: &[u8]) {
         let (wants_reply, (runs, data)) =
             (runs & WANTS_REPLY != 0, payload.split_at((runs & !WANTS_REPLY) as usize * ENTRY));
         let mut copy = std::mem::take(&mut self.access_reply);
-        let served =
-            self.serve(split(word).1, Action::decode(action), runs, data, wants_reply.then_some(&mut copy));
+        let served = self.serve(word, Action::decode(action), runs, data, wants_reply.then_some(&mut copy));
+        self.conclude(peer, served, wants_reply);
+        self.access_reply = copy;
+    }
+
+    /// Replies to a frame if it asked for that. Otherwise a failure is kept for the next reply.
+    #[inline]
+    fn conclude(&mut self, peer: PeerId, served: Result<&[u8], Error>, wants_reply: bool) {
         let refused = &mut self.peers[peer].traffic.refused;
         match (refused.take().map_or(served, Err), wants_reply) {
             (Ok(data), true) => self.reply(peer, data),
             (Err(error), true) => {
-                self.send_control(
-                    peer,
-                    header(kind::REPLY, 0, reply::REFUSAL, 0),
-                    error.to_string().as_bytes(),
-                );
+                let cause = error.to_string();
+                self.send_control(peer, header(kind::REPLY, 0, reply::REFUSAL, 0), cause.as_bytes());
             }
-            (served, false) => *refused = served.err(),
+            (Ok(_), false) => {}
+            (Err(error), false) => *refused = Some(error),
         }
-        self.access_reply = copy;
         // A thread may be waiting for this memory to change.
         self.stir();
     }
@@ -113,42 +165,28 @@ impl Core {
         self.send_control(peer, header(kind::REPLY, 0, reply::END, 0), data);
     }
 
-    /// Returns the reply's data, which lies in `copy` or in the window.
+    /// Returns the reply's data, which lies in `copy`.
     fn serve<'a>(
         &mut self,
-        window: u32,
+        word: u32,
         action: Action,
         runs: &[u8],
         data: &[u8],
         mut copy: Option<&'a mut Vec<u8>>,
     ) -> Result<&'a [u8], Error> {
-        if action == Action::Flush || runs.is_empty() {
+        if runs.is_empty() {
             return Ok(&[]);
         }
-        let window =
-            self.windows.get(window as usize).ok_or(Error::Attachment("is in a window that was closed"))?;
+        let window = self.window(word)?;
         let target = window.region(runs)?;
-        if let (Action::Get, Some(start)) = (action, target.plain()) {
-            // SAFETY: the window stays open while the lock is held, and the reply is sent before that ends.
-            return Ok(unsafe { bytes_at(start, target.len()) });
-        }
         let previous = copy.as_deref_mut().map(|copy| {
             copy.resize(target.len(), 0);
             // SAFETY: the vector is left alone until the access is done.
             unsafe { Region::plain_at(copy.as_mut_ptr(), copy.len()) }
         });
-        // Another thread may be waiting for this access, to read what the earlier ones wrote.
-        fence(Ordering::Release);
         match action {
-            Action::Put => match target.plain().filter(|_| data.len() == target.len()) {
-                // SAFETY: the run is host memory of the window, as long as the data.
-                Some(to) => unsafe {
-                    weft_host::copy::words(data.as_ptr(), to, data.len());
-                    Ok(())
-                },
-                None => target.write(0, data),
-            },
-            Action::Get | Action::Flush => previous.map_or(Ok(()), |previous| target.copy_to(&previous)),
+            Action::Put => store(&target, data),
+            Action::Get => previous.map_or(Ok(()), |previous| target.copy_to(&previous)),
             Action::Update(how, element) => {
                 // SAFETY: a window's control block lives until the window is withdrawn.
                 let control = unsafe { &*(window.control as *const Control) };

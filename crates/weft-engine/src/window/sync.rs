@@ -4,23 +4,13 @@ use std::sync::atomic::{Ordering, fence};
 
 use weft_data::Layout;
 
-use super::action::Action;
-use super::issue::Operation;
 use super::{Atomic, Target, Width, Window};
-use crate::buffer::Region;
-use crate::{Buffer, Core, Engine, Error, PeerId, RequestId};
+use crate::{Buffer, Core, Engine, Error, PeerId};
 
 /// In a lock's word, above the count of those who share it.
 const EXCLUSIVE: u64 = 1 << 32;
 
 impl Core {
-    /// Returns the request that completes once the accesses so far have taken effect, and their number.
-    fn start_flush(&mut self, peer: PeerId) -> Result<(RequestId, u64), Error> {
-        let mut flush = Operation::new(0, Action::Flush, 0, &Layout::BYTE, 0);
-        flush.result = Some(Region::default());
-        Ok((self.issue(peer, flush, Some(0))?, self.peers[peer].traffic.issued()))
-    }
-
     /// A program that spins on a window with one-sided calls alone may be waiting for frames to be served.
     #[inline(always)]
     pub(super) fn serve_windows(&mut self) {
@@ -38,9 +28,12 @@ impl Engine {
         fence(Ordering::SeqCst);
         let mut core = self.lock();
         core.serve_windows();
-        let unflushed = core.peers[peer].traffic.is_unflushed();
+        if !core.peers[peer].traffic.is_unflushed() {
+            return Ok(());
+        }
+        let issued = core.start_flush(peer);
         drop(core);
-        if unflushed { self.flush_peers(&[peer]) } else { Ok(()) }
+        self.finish_flush(peer, issued)
     }
 
     /// Waits until all of this rank's accesses have taken effect.
@@ -55,20 +48,20 @@ impl Engine {
         let Core { unflushed, peers, .. } = &mut *core;
         unflushed.retain(|&peer| !peers[peer].traffic.unlist_if_flushed());
         let peers = unflushed.clone();
+        let started: Vec<_> = peers.into_iter().map(|peer| (peer, core.start_flush(peer))).collect();
         drop(core);
-        self.flush_peers(&peers)
+        // Every flush is waited for, whichever fails.
+        let finished = started.into_iter().map(|(peer, issued)| self.finish_flush(peer, issued));
+        finished.reduce(Result::and).unwrap_or(Ok(()))
     }
 
     #[inline(never)]
-    fn flush_peers(&self, peers: &[PeerId]) -> Result<(), Error> {
-        let started: Vec<_> = peers.iter().map(|&peer| self.lock().start_flush(peer)).collect();
-        let finish = |(&peer, started): (&PeerId, Result<(RequestId, u64), Error>)| {
-            let (request, issued) = started?;
-            let answered = self.complete(request);
-            self.lock().peers[peer].traffic.note_flushed(issued).map_or(answered, Err)
-        };
-        // Every flush is waited for, whichever fails.
-        peers.iter().zip(started).map(finish).reduce(Result::and).unwrap_or(Ok(()))
+    fn finish_flush(&self, peer: PeerId, issued: u64) -> Result<(), Error> {
+        let failure = self.wait(|core| {
+            let state = &mut core.peers[peer];
+            state.traffic.take_flushed(issued).or_else(|| state.lost.clone().map(Some))
+        });
+        failure.map_or(Ok(()), Err)
     }
 
     /// Waits until the buffers of this rank's accesses to `rank`, or to all, are free again.
