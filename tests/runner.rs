@@ -11,6 +11,7 @@ use tempfile::TempDir;
 mod builds;
 mod faults;
 mod fortran;
+mod heap;
 mod nccl;
 mod nodes;
 mod shmem;

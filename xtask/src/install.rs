@@ -57,7 +57,16 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
         .and_then(|()| tempfile::Builder::new().prefix(".weft-").tempdir_in(prefix))
         .with_context(|| format!("cannot write to {}", prefix.display()))?;
     let (name, folder) = profile.names();
-    run(cargo("build")?.args(["--profile", name, "--package", "weft-cli", "--package", "libweft"]))?;
+    run(cargo("build")?.args([
+        "--profile",
+        name,
+        "--package",
+        "weft-cli",
+        "--package",
+        "libweft",
+        "--package",
+        "weft-preload",
+    ]))?;
     let hook = ["--profile", "audit", "--package", "weft-audit", "--crate-type", "cdylib"];
     run(cargo("rustc")?.args(hook).args(["--", "-Clink-args=-nostdlib -Wl,-z,defs"]))?;
 
@@ -71,6 +80,8 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
         symlink("weft", tree.join("bin/mpiCC"))?;
     }
     copy(&target()?.join("audit/libweft_audit.so"), &tree.join("lib/weft"))?;
+    copy(&built.join("libweft_preload.so"), &tree.join("lib/weft"))?;
+    fs::rename(tree.join("lib/weft/libweft_preload.so"), tree.join("lib/weft/libweft_heap.so"))?;
     copy(&built.join("libweft.so"), &tree.join("lib"))?;
     let cc = env::var("CC").unwrap_or_else(|_| "cc".to_owned());
     weft_mpi_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;

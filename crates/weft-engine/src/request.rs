@@ -102,6 +102,8 @@ pub(crate) struct Transfer {
     pub stalled: bool,
     /// The send goes by rendezvous whatever its size.
     pub synchronous: bool,
+    /// Its receiver can read the data in the shared heap.
+    pub in_place: bool,
     /// A short send from a GPU that sends its data after all if its offer goes unanswered.
     pub timed: bool,
 }

@@ -12,7 +12,7 @@ use crate::comm::Contexts;
 use crate::device::Devices;
 use crate::helper::Helper;
 use crate::matching::Queue;
-use crate::protocol::{ANY_PEER, Arrival, BURST, Peers, is_access};
+use crate::protocol::{ANY_PEER, Arrival, BURST, Heaps, Peers, is_access};
 use crate::request::{Phase, Requests};
 use crate::window::Exposed;
 use crate::{Error, PeerId, RequestId};
@@ -42,6 +42,7 @@ pub struct Core {
     pub(crate) backlogged: Vec<PeerId>,
     /// Receives that may read their data from the sender's memory.
     pub(crate) borrowers: Vec<RequestId>,
+    pub(crate) heaps: Heaps,
     /// Where scattered data is gathered on its way to the link.
     pub(crate) bounce: Vec<u8>,
     /// This rank's part of each window, and how many of those can get accesses as frames.
@@ -78,6 +79,7 @@ impl Core {
             order: 0,
             backlogged: Vec::new(),
             borrowers: Vec::new(),
+            heaps: Heaps::new(crowded),
             bounce: Vec::new(),
             windows: Slab::new(),
             served_windows: 0,
@@ -149,12 +151,21 @@ impl Core {
             moved = true;
         }
         self.rouse_targets();
-        moved |= self.fetch_stalled() | self.decline_allreduces();
+        moved |= self.tend_heaps() | self.fetch_stalled() | self.decline_allreduces();
         if moved {
             // We may have consumed the wake-up for which another thread is sleeping.
             self.stir();
         }
         moved
+    }
+
+    /// Has the link serviced once the present burst of frames has been handled.
+    pub(crate) fn service_soon(&mut self) {
+        self.frames = FRAMES_PER_SERVICE;
+    }
+
+    pub(crate) fn is_in_job(&self, peer: PeerId) -> bool {
+        peer < self.job_size
     }
 
     /// As `service`, for callers that may come far more often than is worth a system call.
@@ -173,7 +184,7 @@ impl Core {
         self.link.abandon(peer);
         self.peers[peer].lose(error.clone());
         self.lose_on_devices(peer);
-        let is_ours = peer < self.job_size;
+        let is_ours = self.is_in_job(peer);
         if is_ours {
             self.any_source = Queue::default();
         }

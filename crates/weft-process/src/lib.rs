@@ -80,6 +80,9 @@ pub fn open() -> Result<&'static Engine, OpenError> {
         None => {
             let engine = Engine::join(job, &settings::current()?)?;
             state.process = process::id();
+            if let (Err(cause), 0) = (weft_heap::preload::start(), job.rank()) {
+                eprintln!("weft: --shared-heap has no effect, because {cause}");
+            }
             // SAFETY: the library is never unloaded.
             unsafe { libc::atexit(leave_at_exit) };
             ENGINE.get_or_init(|| engine)

@@ -29,6 +29,8 @@ pub mod kind {
     pub const RECALLED: u32 = 9;
     /// (0, tag), with a context: the ranks disagree on that collective. The payload says how.
     pub const DISSENT: u32 = 10;
+    /// About shared heaps, with a verb as the context.
+    pub const HEAP: u32 = 12;
     /// About GPU buffers, with a verb as the context.
     pub const DEVICE: u32 = 16;
     /// (action, runs), with a window as the context: a one-sided access.
@@ -41,6 +43,8 @@ pub mod kind {
     pub const GET: u32 = 35;
 }
 
+/// In the send's word of an `OFFER`: it has taken credit, and must not wait for its receive.
+pub const IS_EAGER: u64 = 1 << 32;
 /// As the context of `MORE` or `CHUNK`: the sender could not read these bytes.
 pub const VOID: u32 = 1;
 

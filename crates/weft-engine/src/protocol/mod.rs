@@ -5,6 +5,7 @@
 //! | short | `Whole` |
 //! | up to [`EAGER`] bytes | `Long`, then `More`… |
 //! | longer, synchronous, or out of credit | `Offer`; the receiver's `Accept`; `Chunk`… |
+//! | long, from the shared heap | `Offer`; the receiver's `Release` |
 //!
 //! A nonblocking sender may go away and compute, so its offer also lends its buffer. If chunks stop
 //! coming, the receiver reads the rest from the back, and ends the loan with `Release`.
@@ -12,12 +13,14 @@
 mod at_once;
 mod direct;
 mod frame;
+mod in_place;
 mod peer;
 mod receive;
 mod rendezvous;
 mod send;
 
 pub(crate) use frame::{decode, encode, header, is_access, kind, split};
+pub(crate) use in_place::Heaps;
 pub(crate) use peer::{Peers, cost};
 pub(crate) use receive::Arrival;
 pub use receive::Message;

@@ -3,7 +3,7 @@
 use weft_link::{Frame, Header, Link};
 
 use super::ANY_PEER;
-use super::frame::{self, VOID, header, kind};
+use super::frame::{self, IS_EAGER, VOID, header, kind};
 use super::peer::{CREDIT_BATCH, Inflow, cost};
 use crate::buffer::Region;
 use crate::collective::Fold;
@@ -28,6 +28,7 @@ pub(super) enum Body {
     Offer {
         send: u32,
         lent: u64,
+        is_eager: bool,
         source: Option<Box<Source>>,
     },
 }
@@ -239,7 +240,7 @@ impl Core {
             kind::OFFER => {
                 let numbers @ [len, send, lent] = frame::decode(payload);
                 let source = Source::parse(&payload[size_of_val(&numbers)..]);
-                let body = Body::Offer { send: send as u32, lent, source };
+                let body = Body::Offer { send: send as u32, lent, is_eager: send & IS_EAGER != 0, source };
                 self.on_envelope(context, Arrival { peer, status: status(len), body, is_void: false });
             }
             kind::MORE => self.on_more(peer, context == VOID, payload),
@@ -249,6 +250,7 @@ impl Core {
             kind::CREDIT => self.peers[peer].credit += first as usize,
             kind::RECALL => self.on_recall(peer, context, second as i32, first),
             kind::DISSENT => self.on_dissent([context, first, second], payload),
+            kind::HEAP => self.on_heap_frame(peer, [context, first, second], payload),
             kind::DEVICE => self.on_device_frame(peer, [word, first, second], payload),
             kind::ACCESS => self.on_access(peer, [word, first, second], payload),
             kind::PUT => self.on_put(peer, [word, first, second], payload),
@@ -278,8 +280,10 @@ impl Core {
             None if is_eager => self.peers[peer].inflow = Inflow::Arrival(self.park(context, arrival)),
             None => {
                 let id = self.park(context, arrival);
-                if let Body::Offer { send, source: Some(_), .. } = self.arrivals[id as usize].body {
-                    self.parked_from_gpu(peer, send, id);
+                match self.arrivals[id as usize].body {
+                    Body::Offer { send, source: Some(_), .. } => self.parked_from_gpu(peer, send, id),
+                    Body::Offer { is_eager: true, .. } => self.heaps.note_unmatched(id),
+                    _ => {}
                 }
             }
         }
@@ -324,7 +328,12 @@ impl Core {
         match (self.peers[peer].lost.clone(), body) {
             (Some(error), _) => self.fail(id, error),
             (None, Body::Data(_)) => self.peers[peer].inflow = Inflow::Request(id),
-            (None, Body::Offer { send, lent, source }) => self.accept(id, send, lent, source),
+            (None, Body::Offer { send, lent, is_eager, source }) => {
+                self.accept(id, send, lent, source);
+                if is_eager {
+                    self.repay(peer, status.bytes);
+                }
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use weft_link::{Direction, Link};
 use super::ANY_PEER;
 use super::frame::{encode, header, kind};
 use super::peer::Outgoing;
-use super::receive::Body;
+use super::receive::{Arrival, Body};
 use crate::device::Source;
 use crate::request::{Phase, Transfer};
 use crate::{Core, PeerId, RequestId, Status};
@@ -19,7 +19,7 @@ impl Core {
         let request = &mut self.requests[id];
         (request.transfer.partner, request.transfer.lent) = (send, lent);
         let may_be_on_gpu = source.is_some() || request.region.plain().is_none();
-        if !(may_be_on_gpu && self.accept_on_gpu(id, source)) {
+        if !(may_be_on_gpu && self.accept_on_gpu(id, source) || self.accept_in_place(id)) {
             self.accept_chunks(id);
         }
     }
@@ -189,7 +189,10 @@ impl Core {
         let is_it =
             |id: u32| matches!(self.arrivals[id as usize].body, Body::Offer { send, .. } if send == recalled);
         if let Some(arrival) = self.peers[peer].unexpected.remove(context, tag, is_it) {
-            self.arrivals.remove(arrival as usize);
+            let Arrival { body, status, .. } = self.arrivals.remove(arrival as usize);
+            if matches!(body, Body::Offer { is_eager: true, .. }) {
+                self.repay(peer, status.bytes);
+            }
             self.send_control(peer, header(kind::RECALLED, 0, recalled, 0), &[]);
         }
     }

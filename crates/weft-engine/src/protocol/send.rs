@@ -2,7 +2,7 @@
 
 use weft_link::{FRAME, Header, Link};
 
-use super::frame::{self, VOID, header, kind};
+use super::frame::{self, IS_EAGER, VOID, header, kind};
 use super::peer::{Outgoing, cost};
 use super::{BURST, EAGER};
 use crate::buffer::{Region, bytes_at};
@@ -125,6 +125,8 @@ impl Core {
             ),
             Sender::Collective(parent) => (Owner::Collective(parent), 0, None),
         };
+        let in_place = self.sends_in_place(route.peer, &region);
+        let lent = if in_place { region.plain() } else { lent };
         let (id, request) = self.requests.open(Phase::Queued, owner, cookie)?;
         request.route = route;
         request.status = Status { source, tag, ..Status::default() };
@@ -132,6 +134,7 @@ impl Core {
             end: region.len(),
             lent: lent.map_or(0, |start| start as u64),
             synchronous: mode == Mode::Synchronous,
+            in_place,
             ..Transfer::default()
         };
         request.region = region;
@@ -212,15 +215,19 @@ impl Core {
             && request.region.plain().is_none()
             && let Some(source) = self.gpu_source(id)
         {
-            return self.offer(peer, id, bytemuck::bytes_of(&source)).inspect(|_| self.offered_from_gpu(id));
+            return self
+                .offer(peer, id, 0, bytemuck::bytes_of(&source))
+                .inspect(|_| self.offered_from_gpu(id));
         }
         let (state, request) = (&mut self.peers[peer], &mut self.requests[id]);
-        let Transfer { end: len, synchronous, .. } = request.transfer;
+        let Transfer { end: len, synchronous, in_place, .. } = request.transfer;
         let envelope = request.envelope();
         let sent = if request.phase == Phase::Flowing {
             self.send_piece(peer, id, header(kind::MORE, 0, 0, 0))?
         } else if synchronous || len > EAGER || state.credit < cost(len) {
-            return self.offer(peer, id, &[]);
+            return self.offer(peer, id, 0, &[]);
+        } else if in_place {
+            return self.offer(peer, id, IS_EAGER, &[]).inspect(|_| self.peers[peer].credit -= cost(len));
         } else if request.error().is_none()
             && (len <= FRAME || len <= self.link.frame_size(peer, len).min(GATHERED))
         {
@@ -242,10 +249,13 @@ impl Core {
     }
 
     /// Offers the send at the head of a backlog, with the source that a GPU buffer has.
-    fn offer(&mut self, peer: PeerId, id: RequestId, source: &[u8]) -> Option<usize> {
+    fn offer(&mut self, peer: PeerId, id: RequestId, flags: u64, source: &[u8]) -> Option<usize> {
         let request = &mut self.requests[id];
-        let numbers =
-            frame::encode([request.transfer.end as u64, id.to_bits().into(), request.transfer.lent]);
+        let numbers = frame::encode([
+            request.transfer.end as u64,
+            u64::from(id.to_bits()) | flags,
+            request.transfer.lent,
+        ]);
         let (numbers, header) = (numbers.as_flattened(), request.envelope().header(kind::OFFER));
         let payload = if source.is_empty() { numbers } else { &[numbers, source].concat() };
         self.link.send(peer, header, payload).then_some(())?;

@@ -1,7 +1,7 @@
 //! One-sided communication. MPI's windows and the symmetric heap are both a [`Window`].
 //!
 //! An access takes the first of these paths that is open to it:
-//! 1. loads and stores, where the target's memory is mapped here;
+//! 1. loads and stores, where the target's memory is mapped here, or lies in its shared heap;
 //! 2. cross-memory attach, for contiguous puts and gets while the target seems busy, if that overtakes nothing;
 //! 3. frames, which the target serves in order, on its helper thread if the program is elsewhere.
 

@@ -206,8 +206,15 @@ impl Engine {
             return Ok(RequestId::DONE);
         }
         let target = window.target(remote.rank, remote.span())?;
-        let Some(base) = target.data.mapped else {
-            return self.lock().access_unmapped(target, remote, (access, len), cookie, self.is_crowded());
+        let base = match target.data.mapped {
+            Some(base) => base,
+            None => {
+                let mut core = self.lock();
+                let Some(base) = core.find_in_heap(target) else {
+                    return core.access_unmapped(target, remote, (access, len), cookie, self.is_crowded());
+                };
+                base
+            }
         };
         // SAFETY: the items lie inside the target's part, which is valid while the window is open.
         let items = unsafe {
@@ -270,6 +277,14 @@ impl Engine {
 }
 
 impl Core {
+    /// Where a target's part lies here, if it is in that rank's shared heap and no frame could be overtaken.
+    #[inline]
+    fn find_in_heap(&self, target: &Target) -> Option<usize> {
+        let may = target.attachable && target.control.mapped.is_some();
+        let base = self.heaps.find(target.peer, target.data.address, target.len).filter(|_| may)?;
+        (!self.peers[target.peer].traffic.is_unflushed()).then_some(base as usize)
+    }
+
     /// Whether a frame to `peer` would probably lie there for longer than the kernel takes to copy.
     fn seems_busy(&mut self, peer: PeerId, len: usize, crowded: bool) -> bool {
         let is_slow = crowded || !self.helper.is_enabled() || self.peers[peer].traffic.pace.is_shunned(len);

@@ -108,8 +108,14 @@ impl Core {
         self.windows.get(split(word).1 as usize).ok_or(Error::Attachment("is in a window that was closed"))
     }
 
+    /// The run that a frame names. If it is in the shared heap, the peer's later accesses need no frames.
+    #[inline]
+    fn run_for(&mut self, peer: PeerId, header: Header, len: usize) -> Result<Region, Error> {
+        self.window(header[0])?.run(address_in(header), len).inspect(|run| _ = self.share(peer, run))
+    }
+
     pub(crate) fn on_put(&mut self, peer: PeerId, header: Header, data: &[u8]) {
-        let target = self.window(header[0]).and_then(|window| window.run(address_in(header), data.len()));
+        let target = self.run_for(peer, header, data.len());
         self.conclude(peer, target.and_then(|target| store(&target, data)).map(|()| &[][..]), false);
     }
 
@@ -118,7 +124,7 @@ impl Core {
         if len == 0 {
             return self.conclude(peer, Ok(&[]), true);
         }
-        match self.window(header[0]).and_then(|window| window.run(address_in(header), len)) {
+        match self.run_for(peer, header, len) {
             Ok(source) => self.reply_with(peer, &source),
             Err(error) => self.conclude(peer, Err(error), true),
         }
@@ -134,7 +140,8 @@ impl Core {
         let (wants_reply, (runs, data)) =
             (runs & WANTS_REPLY != 0, payload.split_at((runs & !WANTS_REPLY) as usize * ENTRY));
         let mut copy = std::mem::take(&mut self.access_reply);
-        let served = self.serve(word, Action::decode(action), runs, data, wants_reply.then_some(&mut copy));
+        let served =
+            self.serve(peer, word, Action::decode(action), runs, data, wants_reply.then_some(&mut copy));
         self.conclude(peer, served, wants_reply);
         self.access_reply = copy;
     }
@@ -168,6 +175,7 @@ impl Core {
     /// Returns the reply's data, which lies in `copy`.
     fn serve<'a>(
         &mut self,
+        peer: PeerId,
         word: u32,
         action: Action,
         runs: &[u8],
@@ -177,8 +185,9 @@ impl Core {
         if runs.is_empty() {
             return Ok(&[]);
         }
-        let window = self.window(word)?;
-        let target = window.region(runs)?;
+        let (control, target) =
+            self.window(word).and_then(|window| Ok((window.control, window.region(runs)?)))?;
+        self.share(peer, &target);
         let previous = copy.as_deref_mut().map(|copy| {
             copy.resize(target.len(), 0);
             // SAFETY: the vector is left alone until the access is done.
@@ -189,7 +198,7 @@ impl Core {
             Action::Get => previous.map_or(Ok(()), |previous| target.copy_to(&previous)),
             Action::Update(how, element) => {
                 // SAFETY: a window's control block lives until the window is withdrawn.
-                let control = unsafe { &*(window.control as *const Control) };
+                let control = unsafe { &*(control as *const Control) };
                 how.apply(element, control, &target, data, previous.as_ref())
             }
             Action::Atomic(width) => {

@@ -8,6 +8,8 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_getres};
+use weft_heap::Heap;
+use weft_host::segment::PAGE;
 
 use super::prelude::*;
 
@@ -15,8 +17,16 @@ use super::prelude::*;
 const CUDA: isize = 0;
 const CACHE_LINE: usize = 64;
 
+/// A block of the shared heap takes a page, so a short one goes there only while there are few.
+const FEW_ALLOCATIONS: usize = 1024;
+
+enum Source {
+    Shared(&'static Heap),
+    Private(Layout),
+}
+
 /// What `MPI_Alloc_mem` has handed out.
-static ALLOCATIONS: Mutex<BTreeMap<usize, Layout>> = Mutex::new(BTreeMap::new());
+static ALLOCATIONS: Mutex<BTreeMap<usize, Source>> = Mutex::new(BTreeMap::new());
 
 pub fn get_version(version: Out<Int>, subversion: Out<Int>) -> Result {
     version.set(version.abi().version());
@@ -84,20 +94,33 @@ pub fn alloc_mem(size: Int, info: Handle<Info>, base: Out<Address>) -> Result {
         Some(_) => fail!(InfoValue, "mpi_minimum_memory_alignment is not a power of two"),
     };
     let layout = Layout::from_size_align(size.unsigned(Class::Size)?.max(1), alignment);
-    // SAFETY: the size is not zero.
-    match layout.map(|layout| (unsafe { alloc::alloc(layout) }.expose_provenance(), layout)) {
-        Ok((address, layout)) if address != 0 => {
-            ALLOCATIONS.lock().insert(address, layout);
-            base.give(address)
-        }
-        _ => Err(size.refuse(Class::NoMem, "which is more than can be allocated")),
+    match layout.ok().and_then(allocate) {
+        Some(address) => base.give(address),
+        None => Err(size.refuse(Class::NoMem, "which is more than can be allocated")),
     }
 }
 
+/// Prefers the shared heap.
+fn allocate(layout: Layout) -> Option<usize> {
+    let mut allocations = ALLOCATIONS.lock();
+    let heap = Heap::get().ok().filter(|_| layout.size() >= PAGE || allocations.len() < FEW_ALLOCATIONS);
+    let shared = heap
+        .and_then(|heap| Some((heap.allocate(layout.size(), layout.align(), false)?, Source::Shared(heap))));
+    // SAFETY: the size is not zero.
+    let (block, source) =
+        shared.unwrap_or_else(|| (unsafe { alloc::alloc(layout) }, Source::Private(layout)));
+    (!block.is_null())
+        .then(|| block.expose_provenance())
+        .inspect(|&address| _ = allocations.insert(address, source))
+}
+
 pub fn free_mem(base: Address) -> Result {
+    let block = ptr::with_exposed_provenance_mut(base.value);
     match ALLOCATIONS.lock().remove(&base.value) {
+        // SAFETY: the program is done with it.
+        Some(Source::Shared(heap)) => _ = unsafe { heap.free(block) },
         // SAFETY: it was allocated with this layout, and is freed once.
-        Some(layout) => unsafe { alloc::dealloc(ptr::with_exposed_provenance_mut(base.value), layout) },
+        Some(Source::Private(layout)) => unsafe { alloc::dealloc(block, layout) },
         None if base.value == 0 => {}
         None => return Err(base.parameter.is(Class::Base, "not from MPI_Alloc_mem, or already freed")),
     }

@@ -62,6 +62,17 @@ impl Allocator {
         len <= room
     }
 
+    /// Cuts the block at `offset` down to `len` bytes from `skipped` on, and returns its new offset.
+    pub(crate) fn narrow(&mut self, offset: usize, skipped: usize, len: usize) -> usize {
+        if let Some(whole) = self.blocks.get_mut(&offset).filter(|_| skipped != 0) {
+            let rest = std::mem::replace(whole, skipped) - skipped;
+            self.blocks.insert(offset + skipped, rest);
+            self.free(offset);
+        }
+        self.resize(offset + skipped, len);
+        offset + skipped
+    }
+
     /// The length of the block at `offset`, if one starts there.
     pub fn len_of(&self, offset: usize) -> Option<usize> {
         self.blocks.get(&offset).copied()
