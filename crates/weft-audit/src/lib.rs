@@ -9,7 +9,6 @@
 
 #![cfg_attr(not(test), no_std)]
 
-mod names;
 #[cfg(panic = "abort")]
 mod runtime;
 mod start;
@@ -20,7 +19,7 @@ mod tls;
 use core::ffi::{CStr, c_char, c_uint};
 use core::ptr;
 
-use names::{Abi, Wanted, file_name, folder};
+use weft_soname::{self as names, Abi, Wanted, file_name, folder};
 use start::Start;
 use text::Text;
 

@@ -2,10 +2,14 @@
 //! twins, by the name that it is called.
 
 mod bench;
+mod doctor;
+mod dynamic;
 mod manual;
 mod modules;
 mod run;
+mod topo;
 mod tree;
+mod words;
 mod wrapper;
 
 use std::ffi::OsString;
@@ -41,6 +45,9 @@ macro_rules! tools {
 
 tools! {
     Bench(Box<bench::Args>) => bench::main,
+    Doctor(doctor::Args) => doctor::main,
+    Probe(doctor::probe::Args) => doctor::probe::main,
+    Topo(topo::Args) => topo::main,
     Completions(manual::Completions) => manual::completions,
     Manual(manual::Pages) => manual::pages,
 }

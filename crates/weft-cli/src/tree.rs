@@ -4,10 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
+/// The loader hook.
+pub const AUDITOR: &str = "lib/weft/libweft_audit.so";
+
+/// The folder that holds `bin` and `lib`.
+pub fn prefix() -> Result<PathBuf> {
+    let program = std::env::current_exe().context("cannot tell where Weft is installed")?;
+    Ok(program.ancestors().nth(2).context("Weft is not in a bin folder")?.into())
+}
+
 /// The absolute path of something that the installation must hold.
 pub fn find(relative: &str) -> Result<PathBuf> {
-    let program = std::env::current_exe().context("cannot tell where Weft is installed")?;
-    let path = program.ancestors().nth(2).context("Weft is not in a bin folder")?.join(relative);
+    let path = prefix()?.join(relative);
     ensure!(
         path.exists(),
         "{} is missing; `cargo xtask install --prefix DIR` lays out a whole tree",

@@ -1,5 +1,6 @@
 //! Every `WEFT_` variable that users may set, declared once with its help text.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::num::NonZeroU16;
 use std::str::FromStr;
@@ -158,6 +159,31 @@ impl Settings {
     }
 }
 
+/// A variable that is no setting, but nearly.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{typed} is not a setting, and has no effect; did you mean {meant}?")]
+pub struct Misspelling {
+    /// Its name.
+    pub typed: String,
+    /// The nearest setting's.
+    pub meant: &'static str,
+}
+
+/// The variables among `names` that were probably meant as settings. Others that start with `WEFT_` are the
+/// launcher's, or a user's own such as `WEFT_HOME`.
+pub fn misspelt(names: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<Misspelling> {
+    let letters = |name: &str| name.replace('_', "").to_ascii_uppercase();
+    let suggest = |name: &OsStr| {
+        let typed = name.to_str().filter(|name| name.get(..4).is_some_and(|start| letters(start) == "WEFT"))?;
+        let distance = |setting: &str| strsim::osa_distance(&letters(typed), &letters(setting));
+        let meant = Settings::HELP.iter().map(|&(setting, _)| setting).min_by_key(|setting| distance(setting))?;
+        // One slip, or two in a long name.
+        let is_near = distance(meant) <= if meant.len() > 12 { 2 } else { 1 };
+        (is_near && typed != meant).then(|| Misspelling { typed: typed.into(), meant })
+    };
+    names.into_iter().filter_map(|name| suggest(name.as_ref())).collect()
+}
+
 fn parse<T: FromStr<Err: fmt::Display>>(
     variable: &'static str,
     value: Option<String>,
@@ -183,6 +209,15 @@ mod tests {
             assert_eq!(with_link(typed).unwrap().link, LinkChoice::Tcp);
         }
         assert_eq!(with_link(" ").unwrap(), Settings::default());
+    }
+
+    #[test]
+    fn only_near_misses_get_a_suggestion() {
+        let slips = misspelt(["WEFT_LNIK", "weft_link", "WEFT_CROSSMEMROY", "WEFT_PROGRES"]);
+        let meant: Vec<_> = slips.iter().map(|slip| slip.meant).collect();
+        assert_eq!(meant, ["WEFT_LINK", "WEFT_LINK", "WEFT_CROSS_MEMORY", "WEFT_PROGRESS"]);
+        assert_eq!(misspelt(["WEFT_RANK", "WEFT_SIZE", "WEFT_JOB", "WEFT_HOME", "WEFT", "LEFT_LINK", "é€"]), []);
+        assert_eq!(misspelt(Settings::HELP.iter().map(|setting| setting.0)), []);
     }
 
     #[test]

@@ -1,10 +1,14 @@
-//! Which file names mean an MPI library, and whose.
+//! Which file names mean an MPI library, and whose. The loader hook and `weft doctor` both ask.
+
+#![no_std]
 
 /// One of MPI's binary interfaces.
 #[derive(Debug, PartialEq)]
 pub struct Abi {
     /// Its name for `--abi`.
     name: &'static [u8],
+    /// Whose it is, for people.
+    pub vendor: &'static str,
     /// Where Weft keeps its libraries, from `lib/weft/`.
     pub folder: &'static [u8],
     /// Its C library.
@@ -17,6 +21,7 @@ pub struct Abi {
 
 static STANDARD: Abi = Abi {
     name: b"standard",
+    vendor: "the standard ABI",
     folder: b"../",
     soname: b"libmpi_abi.so.1",
     stems: &[b"libmpi_abi"],
@@ -26,6 +31,7 @@ static STANDARD: Abi = Abi {
 /// MPICH's, Intel MPI's and MVAPICH's.
 pub static MPICH: Abi = Abi {
     name: b"mpich",
+    vendor: "MPICH, Intel MPI or MVAPICH",
     folder: b"mpich/",
     soname: b"libmpi.so.12",
     stems: &[b"libmpich", b"libmpicxx", b"libmpichcxx", b"libmpifort", b"libmpichfort"],
@@ -34,6 +40,7 @@ pub static MPICH: Abi = Abi {
 
 static OPEN_MPI: Abi = Abi {
     name: b"openmpi",
+    vendor: "Open MPI",
     folder: b"openmpi/",
     soname: b"libmpi.so.40",
     stems: &[
