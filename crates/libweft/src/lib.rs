@@ -13,7 +13,9 @@ use weft_shmem as _;
 /// `text` has room for `len` bytes.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn weft_link_to(rank: u32, text: *mut u8, len: u32) -> i32 {
-    let Some(engine) = weft_process::engine().ok().filter(|engine| rank < engine.world().size()) else { return 1 };
+    let Some(engine) = weft_process::engine().ok().filter(|engine| rank < engine.world().size()) else {
+        return 1;
+    };
     let (link, why) = engine.link_to(engine.world().peer(rank));
     let line = format!("{link} {why}\0");
     // SAFETY: by the contract.

@@ -19,9 +19,9 @@ mod tls;
 use core::ffi::{CStr, c_char, c_uint};
 use core::ptr;
 
-use weft_soname::{self as names, Abi, Wanted, file_name, folder};
 use start::Start;
 use text::Text;
+use weft_soname::{self as names, Abi, Wanted, file_name, folder};
 
 const OWN_NAME: &[u8] = b"libweft_audit.so";
 /// `la_objsearch` is being shown the name as it was asked for.

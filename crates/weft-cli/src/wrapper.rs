@@ -48,6 +48,7 @@ struct Interface {
 }
 
 pub fn main(language: Language, front: Front, args: &[OsString]) -> Result<u8> {
+    weft_host::settings::warn_of_misspellings();
     let settings = Settings::from_env()?;
     let call = Call::parse(args, settings.abi)?;
     let mut interfaces = vec![Interface::find(call.abi)?];

@@ -2,8 +2,10 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::io::Write;
 use std::num::NonZeroU16;
 use std::str::FromStr;
+use std::sync::Once;
 
 /// A setting whose value could not be understood.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -174,14 +176,27 @@ pub struct Misspelling {
 pub fn misspelt(names: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<Misspelling> {
     let letters = |name: &str| name.replace('_', "").to_ascii_uppercase();
     let suggest = |name: &OsStr| {
-        let typed = name.to_str().filter(|name| name.get(..4).is_some_and(|start| letters(start) == "WEFT"))?;
+        let typed =
+            name.to_str().filter(|name| name.get(..4).is_some_and(|start| letters(start) == "WEFT"))?;
         let distance = |setting: &str| strsim::osa_distance(&letters(typed), &letters(setting));
-        let meant = Settings::HELP.iter().map(|&(setting, _)| setting).min_by_key(|setting| distance(setting))?;
+        let meant =
+            Settings::HELP.iter().map(|&(setting, _)| setting).min_by_key(|setting| distance(setting))?;
         // One slip, or two in a long name.
         let is_near = distance(meant) <= if meant.len() > 12 { 2 } else { 1 };
         (is_near && typed != meant).then(|| Misspelling { typed: typed.into(), meant })
     };
     names.into_iter().filter_map(|name| suggest(name.as_ref())).collect()
+}
+
+/// Tells the user of this process's misspelt settings, once.
+pub fn warn_of_misspellings() {
+    static WARNING: Once = Once::new();
+    WARNING.call_once(|| {
+        for slip in misspelt(std::env::vars_os().map(|(name, _)| name)) {
+            // With standard error gone there is nobody to tell.
+            let _ = std::io::stderr().write_all(format!("weft: {slip}\n").as_bytes());
+        }
+    });
 }
 
 fn parse<T: FromStr<Err: fmt::Display>>(
@@ -216,7 +231,10 @@ mod tests {
         let slips = misspelt(["WEFT_LNIK", "weft_link", "WEFT_CROSSMEMROY", "WEFT_PROGRES"]);
         let meant: Vec<_> = slips.iter().map(|slip| slip.meant).collect();
         assert_eq!(meant, ["WEFT_LINK", "WEFT_LINK", "WEFT_CROSS_MEMORY", "WEFT_PROGRESS"]);
-        assert_eq!(misspelt(["WEFT_RANK", "WEFT_SIZE", "WEFT_JOB", "WEFT_HOME", "WEFT", "LEFT_LINK", "é€"]), []);
+        assert_eq!(
+            misspelt(["WEFT_RANK", "WEFT_SIZE", "WEFT_JOB", "WEFT_HOME", "WEFT", "LEFT_LINK", "é€"]),
+            []
+        );
         assert_eq!(misspelt(Settings::HELP.iter().map(|setting| setting.0)), []);
     }
 

@@ -49,7 +49,8 @@ pub fn check(report: &mut Report, machine: &Machine, node: &Node, settings: &Set
 
 /// A card's speed drops while it is idle, but its width does not.
 pub fn check_lanes(report: &mut Report, topic: &str, name: &str, place: &Place) {
-    if let Some((link, best)) = place.link.zip(place.best_link).filter(|(link, best)| link.lanes < best.lanes) {
+    if let Some((link, best)) = place.link.zip(place.best_link).filter(|(link, best)| link.lanes < best.lanes)
+    {
         let text = format!("{name} uses {} of its {} PCIe lanes", link.lanes, best.lanes);
         report.advice(topic, text, "reseat the card, or move it to a wider slot");
     }
@@ -59,10 +60,12 @@ pub fn check_lanes(report: &mut Report, topic: &str, name: &str, place: &Place) 
 fn check_driver(report: &mut Report, machine: &Machine, node: &Node) -> bool {
     let owners = || node.gpus.iter().map(|gpu| gpu.card.place.driver.as_deref());
     let is_bound = owners().any(|owner| matches!(owner, Some("nvidia" | "gk20a" | "nvgpu")));
-    let visible = env::var("CUDA_VISIBLE_DEVICES").ok().map(|list| format!("CUDA_VISIBLE_DEVICES is {list:?}"));
+    let visible =
+        env::var("CUDA_VISIBLE_DEVICES").ok().map(|list| format!("CUDA_VISIBLE_DEVICES is {list:?}"));
     let (text, fix) = match &node.cuda {
         Some(Driver { failure: None, version: version @ [major, minor], .. }) => {
-            let driver = machine.gpu_driver().map_or("the driver".into(), |version| format!("driver {version}"));
+            let driver =
+                machine.gpu_driver().map_or("the driver".into(), |version| format!("driver {version}"));
             let text = format!("{driver} serves CUDA {major}.{minor}");
             report.fact("GPU driver", &text);
             if *version >= OLDEST_CUDA {
@@ -75,11 +78,20 @@ fn check_driver(report: &mut Report, machine: &Machine, node: &Node) -> bool {
                 return true;
             }
             let [major, minor] = OLDEST_CUDA;
-            (format!("{text}, and Weft needs {major}.{minor}"), "install driver 520 or later; on a Jetson, JetPack 6")
+            (
+                format!("{text}, and Weft needs {major}.{minor}"),
+                "install driver 520 or later; on a Jetson, JetPack 6",
+            )
         }
         _ if !is_bound => {
-            let owner = owners().flatten().next().map_or("no kernel driver".into(), |name| format!("the driver {name}"));
-            (format!("the GPU has {owner}, not NVIDIA's"), "install NVIDIA's driver, blacklist nouveau, and reboot")
+            let owner = owners()
+                .flatten()
+                .next()
+                .map_or("no kernel driver".into(), |name| format!("the driver {name}"));
+            (
+                format!("the GPU has {owner}, not NVIDIA's"),
+                "install NVIDIA's driver, blacklist nouveau, and reboot",
+            )
         }
         None => {
             // Containers see their host's cards in sysfs, whether or not they were meant to use them.
@@ -95,13 +107,19 @@ fn check_driver(report: &mut Report, machine: &Machine, node: &Node) -> bool {
         }
         Some(Driver { failure: Some(code), .. }) => {
             let (why, fix) = match *code {
-                STUB_LIBRARY => ("the library is a toolkit's stub", "take the `stubs` folder out of LD_LIBRARY_PATH"),
-                SYSTEM_NOT_READY => ("the NVSwitches are not set up", "`systemctl start nvidia-fabricmanager`"),
+                STUB_LIBRARY => {
+                    ("the library is a toolkit's stub", "take the `stubs` folder out of LD_LIBRARY_PATH")
+                }
+                SYSTEM_NOT_READY => {
+                    ("the NVSwitches are not set up", "`systemctl start nvidia-fabricmanager`")
+                }
                 DRIVER_MISMATCH | COMPAT_NOT_SUPPORTED => (
                     "the library and the kernel module are of different versions",
                     "reboot after an upgrade, or take a `compat` folder out of LD_LIBRARY_PATH",
                 ),
-                MPS_CONNECTION_FAILED => ("an MPS daemon does not answer", "restart it, or unset CUDA_MPS_PIPE_DIRECTORY"),
+                MPS_CONNECTION_FAILED => {
+                    ("an MPS daemon does not answer", "restart it, or unset CUDA_MPS_PIPE_DIRECTORY")
+                }
                 _ => ("the driver gives no reason", "`modprobe nvidia_uvm`, and look for NVRM in `dmesg`"),
             };
             (format!("CUDA does not start (error {code}): {why}"), fix)
@@ -114,7 +132,10 @@ fn check_driver(report: &mut Report, machine: &Machine, node: &Node) -> bool {
 fn check_cards(report: &mut Report, node: &Node) {
     for (index, _, device) in node.usable_gpus() {
         let [major, minor] = device.capability;
-        let (text, fix) = (format!("GPU {index} has compute capability {major}.{minor}"), "hide it with CUDA_VISIBLE_DEVICES");
+        let (text, fix) = (
+            format!("GPU {index} has compute capability {major}.{minor}"),
+            "hide it with CUDA_VISIBLE_DEVICES",
+        );
         if major < PASCAL {
             report.problem(TOPIC, format!("{text}, and Weft's kernels need {PASCAL}.0"), fix);
         } else if major < VOLTA {
@@ -168,7 +189,10 @@ fn check_sharing(report: &mut Report, node: &Node) {
         report.advice(TOPIC, format!("GPU {index}'s compute mode does not let processes share it"), fix);
     }
     match on_path("nvidia-cuda-mps-control") {
-        Some(_) => report.ok(TOPIC, "MPS is installed; ranks that share a GPU take turns on it unless you give `weft run --mps`"),
+        Some(_) => report.ok(
+            TOPIC,
+            "MPS is installed; ranks that share a GPU take turns on it unless you give `weft run --mps`",
+        ),
         None => report.advice(
             TOPIC,
             "MPS is not installed, so ranks that share a GPU can only take turns on it",

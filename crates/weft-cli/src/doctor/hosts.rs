@@ -15,7 +15,8 @@ pub fn compare(hosts: &[&OsStr]) -> Result<Report> {
     let placement = [hosts, &["-ppn", "1"].map(OsStr::new)].concat();
     // Two jobs, so that the nodes can be compared even if they cannot reach each other.
     let output = transfers::job(&placement, &["doctor", "--for-comparison"])?;
-    let mut nodes: Vec<Report> = output.stdout.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice).collect();
+    let mut nodes: Vec<Report> =
+        output.stdout.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice).collect();
     nodes.sort_by(|a, b| a.subject.cmp(&b.subject));
     let mut report = merge(&nodes);
     if !output.status.success() {
@@ -31,23 +32,30 @@ fn merge(nodes: &[Report]) -> Report {
     let mut report = Report::new(counted(nodes.len(), "node"));
     // Every node's own transfers have other timings, and only the failures are of interest here.
     let is_telling = |finding: &&Finding| finding.topic != transfers::TOPIC || finding.level != Level::Ok;
-    let all = nodes.iter().flat_map(|node| node.findings.iter().filter(is_telling).map(|it| (it, node.subject.clone())));
+    let all = nodes
+        .iter()
+        .flat_map(|node| node.findings.iter().filter(is_telling).map(|it| (it, node.subject.clone())));
     for (finding, hosts) in grouped(all) {
         let hosts = if hosts.len() == nodes.len() { Vec::new() } else { hosts };
         report.findings.push(Finding { hosts, ..finding.clone() });
     }
 
     for name in nodes.iter().flat_map(|node| node.facts.keys()).collect::<BTreeSet<_>>() {
-        let values = grouped(nodes.iter().map(|node| (node.facts.get(name).map_or("none", String::as_str), &node.subject)));
+        let values = grouped(
+            nodes.iter().map(|node| (node.facts.get(name).map_or("none", String::as_str), &node.subject)),
+        );
         if let [(value, _)] = values[..] {
             report.fact(name, value);
             continue;
         }
-        let lines: String = values.iter().map(|(value, hosts)| format!("\n{}: {value}", some_of(hosts, 6))).collect();
+        let lines: String =
+            values.iter().map(|(value, hosts)| format!("\n{}: {value}", some_of(hosts, 6))).collect();
         let text = format!("the nodes differ in {name}{lines}");
         match name.as_str() {
             "Weft" => report.problem(TOPIC, text, "install one version on all nodes"),
-            "RDMA" => report.advice(TOPIC, text, "mend the odd nodes' cards, or leave those nodes out of the job"),
+            "RDMA" => {
+                report.advice(TOPIC, text, "mend the odd nodes' cards, or leave those nodes out of the job")
+            }
             _ => report.advice(TOPIC, text, "make them alike, or expect the slowest node to set the pace"),
         }
     }
@@ -77,7 +85,12 @@ mod tests {
         };
         let report = merge(&["a", "b", "c"].map(node));
         let text = report.to_string().replace("  ", "");
-        for phrase in ["ok none\n", "advice [b] port down", "in RDMA\n a, c: 56 Gb/s\n b: none", "3 nodes: 1 problem, 2"] {
+        for phrase in [
+            "ok none\n",
+            "advice [b] port down",
+            "in RDMA\n a, c: 56 Gb/s\n b: none",
+            "3 nodes: 1 problem, 2",
+        ] {
             assert!(text.contains(phrase), "{phrase:?}: {text}");
         }
         assert_eq!(report.facts.keys().collect::<Vec<_>>(), ["kernel"]);

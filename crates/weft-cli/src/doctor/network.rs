@@ -34,7 +34,8 @@ pub fn check(report: &mut Report, machine: &Machine, node: &Node) {
     let usable: Vec<_> = node.rdma_cards.iter().filter_map(|card| Some((card, card.best_port()?))).collect();
     node.rdma_cards.iter().for_each(|card| check_card(report, card, !usable.is_empty()));
     if !usable.is_empty() {
-        let kinds = usable.iter().map(|(_, port)| format!("{} {} Gb/s", port.fabric, port.gigabits.unwrap_or(0.0)));
+        let kinds =
+            usable.iter().map(|(_, port)| format!("{} {} Gb/s", port.fabric, port.gigabits.unwrap_or(0.0)));
         report.fact("RDMA", tally(kinds).join(", "));
         // RDMA libraries register whole buffers, so any limit below the memory is met sooner or later.
         let is_tight = |&limit: &u64| node.bytes.is_none_or(|memory| limit < memory / 2);
@@ -51,13 +52,19 @@ pub fn check(report: &mut Report, machine: &Machine, node: &Node) {
 
 /// A dead port is no problem where another one works: most cards have a spare.
 fn check_card(report: &mut Report, card: &RdmaCard, node_has_port: bool) {
-    let about = [card.generation.map(Into::into), card.firmware.as_ref().map(|version| format!("firmware {version}"))];
+    let about = [
+        card.generation.map(Into::into),
+        card.firmware.as_ref().map(|version| format!("firmware {version}")),
+    ];
     let about: Vec<String> = about.into_iter().flatten().collect();
-    let name = if about.is_empty() { card.name.clone() } else { format!("{} ({})", card.name, about.join(", ")) };
+    let name =
+        if about.is_empty() { card.name.clone() } else { format!("{} ({})", card.name, about.join(", ")) };
     for it in &card.ports {
         let text = format!("{name}: {}", port(it));
         match (it.state.as_str(), it.physical_state.as_deref()) {
-            _ if it.fabric == Fabric::Software => report.ok(TOPIC, format!("{text}, which is no faster than TCP")),
+            _ if it.fabric == Fabric::Software => {
+                report.ok(TOPIC, format!("{text}, which is no faster than TCP"))
+            }
             ("active", _) => report.ok(TOPIC, text),
             ("init" | "armed", _) => report.problem(
                 TOPIC,
@@ -65,7 +72,9 @@ fn check_card(report: &mut Report, card: &RdmaCard, node_has_port: bool) {
                 "start `opensm` on one node of the fabric, or the switch's own manager",
             ),
             _ if node_has_port => report.ok(TOPIC, text),
-            (_, Some("disabled")) => report.advice(TOPIC, text, "enable it with `ip link set ... up` or `ibportstate`"),
+            (_, Some("disabled")) => {
+                report.advice(TOPIC, text, "enable it with `ip link set ... up` or `ibportstate`")
+            }
             _ => report.advice(TOPIC, text, "check its cable and the switch's port"),
         }
     }
@@ -80,7 +89,11 @@ fn check_card(report: &mut Report, card: &RdmaCard, node_has_port: bool) {
             format!("{} cannot be used, because {} does not open", card.name, file.display()),
             "install rdma-core, whose rules open it to all; in Docker, add `--device /dev/infiniband`",
         ),
-        None => report.problem(TOPIC, format!("{} has no device file for programs", card.name), "`modprobe ib_uverbs`"),
+        None => report.problem(
+            TOPIC,
+            format!("{} has no device file for programs", card.name),
+            "`modprobe ib_uverbs`",
+        ),
     }
 }
 
@@ -92,7 +105,9 @@ pub fn check_launchers(report: &mut Report) {
         (Some(srun), Err(_)) => report.ok(LAUNCHERS, format!("srun is {srun}; this is no Slurm job")),
         (None, Ok(job)) => report.advice(
             LAUNCHERS,
-            format!("inside Slurm job {job}, but with no srun, so `weft run` cannot reach the job's other nodes"),
+            format!(
+                "inside Slurm job {job}, but with no srun, so `weft run` cannot reach the job's other nodes"
+            ),
             "put srun on PATH or, for a container, start it with `srun --mpi=pmi2`",
         ),
         (None, Err(_)) => report.ok(LAUNCHERS, "no Slurm"),

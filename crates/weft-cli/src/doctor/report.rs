@@ -83,8 +83,10 @@ impl fmt::Display for Report {
                     Level::Advice => "advice",
                     Level::Problem => "PROBLEM",
                 };
-                let hosts = if hosts.is_empty() { String::new() } else { format!("[{}] ", some_of(hosts, 6)) };
-                let text = hosts + text + &fix.as_ref().map(|fix| format!("\nfix: {fix}")).unwrap_or_default();
+                let hosts =
+                    if hosts.is_empty() { String::new() } else { format!("[{}] ", some_of(hosts, 6)) };
+                let text =
+                    hosts + text + &fix.as_ref().map(|fix| format!("\nfix: {fix}")).unwrap_or_default();
                 writeln!(f, "  {level:9}{}", text.replace('\n', "\n           "))?;
             }
         }

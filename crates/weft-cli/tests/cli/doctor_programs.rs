@@ -21,7 +21,11 @@ fn library(scratch: &Scratch, file: &str, source: &str, flags: &str) {
 #[test]
 fn each_interface_is_named_and_served() {
     let scratch = Scratch::new();
-    for (abi, vendor) in [("standard", "the standard ABI;"), ("mpich", "MPICH, Intel MPI or MVAPICH;"), ("openmpi", "Open MPI;")] {
+    for (abi, vendor) in [
+        ("standard", "the standard ABI;"),
+        ("mpich", "MPICH, Intel MPI or MVAPICH;"),
+        ("openmpi", "Open MPI;"),
+    ] {
         scratch.ok(&format!("mpicc --abi={abi} rank.c -o rank"));
         examine(&scratch, "rank", 0, &[vendor, "Weft has all that is imported"]);
     }
@@ -38,20 +42,34 @@ fn what_a_library_of_the_program_lacks_is_found_and_nothing_runs() {
                   __attribute__((constructor)) void start() { creat(\"ran\", 0600); }";
     library(&scratch, "lib/libsolver.so", solver, "vendor/libmpi.so.40");
     // Its data is copied into the program, and so looks defined there.
-    scratch.ok("echo 'extern int ompi_secret; void solve(); int main() { solve(); return ompi_secret; }' > main.c");
+    scratch.ok(
+        "echo 'extern int ompi_secret; void solve(); int main() { solve(); return ompi_secret; }' > main.c",
+    );
     scratch.ok("cc -fno-pie -no-pie main.c lib/libsolver.so vendor/libmpi.so.40 -o main \
                 '-Wl,--disable-new-dtags,-rpath,$ORIGIN/lib:$ORIGIN/vendor,--audit,lib/libsolver.so'");
-    examine(&scratch, "./main", 1, &[
-        "vendor/libmpi.so.40)",
-        "main imports 1 name that Weft lacks: ompi_secret",
-        "libsolver.so imports 2 names that Weft lacks: MPIX_Private, helper",
-        "Weft has the other 1 name",
-    ]);
+    examine(
+        &scratch,
+        "./main",
+        1,
+        &[
+            "vendor/libmpi.so.40)",
+            "main imports 1 name that Weft lacks: ompi_secret",
+            "libsolver.so imports 2 names that Weft lacks: MPIX_Private, helper",
+            "Weft has the other 1 name",
+        ],
+    );
     assert!(!scratch.path().join("ran").exists());
 
     scratch.ok("rm -r vendor && mv lib elsewhere");
-    examine(&scratch, "./main", 1, &["libmpi.so.40 (not installed)", "main needs libsolver.so, which cannot be found"]);
-    assert!(scratch.run("LD_LIBRARY_PATH=elsewhere weft doctor main").stdout.contains("lacks: MPIX_Private\n"));
+    examine(
+        &scratch,
+        "./main",
+        1,
+        &["main asks for libmpi.so.40", "main needs libsolver.so, which cannot be found"],
+    );
+    assert!(
+        scratch.run("LD_LIBRARY_PATH=elsewhere weft doctor main").stdout.contains("lacks: MPIX_Private\n")
+    );
 }
 
 #[test]
@@ -60,7 +78,7 @@ fn what_cannot_be_swapped_is_a_problem() {
     let here = "-Wl,--no-as-needed,-rpath,'$ORIGIN'";
     scratch.ok("echo 'int main() {}' > empty.c && echo 'void PMPI_Init() {}' > own.c");
     scratch.ok("mpicc --abi=mpich -shared -fPIC rank.c -o libother.so");
-    scratch.ok(&format!("mpicc --abi=openmpi empty.c {here} -L. -lother -o mixed"));
+    scratch.ok(&format!("mpicc --abi=openmpi empty.c {here} -L. -lother -o mixed 2>/dev/null"));
     examine(&scratch, "mixed", 1, &["built for different MPIs", "libother.so asks for libmpi.so.12"]);
 
     library(&scratch, "libmpi.so.20", "void PMPI_Init() {}", "");

@@ -37,3 +37,11 @@ fn the_installation_has_manual_pages() {
     assert!(page("weft-run").contains(r"\-\-timeout") && page("mpiexec").contains(r"\-\-timeout"));
     assert!(page("mpicc").contains("WEFT_CC"));
 }
+
+#[test]
+fn a_misspelt_setting_gets_one_suggestion() {
+    let outcome =
+        Scratch::new().run("WEFT_ABU=mpich mpicc rank.c -o rank && WEFT_LNIK=tcp mpiexec -n 3 rank");
+    let lines: Vec<_> = outcome.stderr.lines().map(|line| line.rsplit("; ").next().unwrap()).collect();
+    assert_eq!((outcome.status, lines), (Some(0), vec!["did you mean WEFT_ABI?", "did you mean WEFT_LINK?"]));
+}

@@ -62,6 +62,9 @@ const FOREIGN: &str = "one of them runs another version of Weft";
 impl Engine {
     /// Joins a job, together with all of its other ranks.
     pub fn join(job: &Job, settings: &Settings) -> Result<Arc<Self>, Error> {
+        if job.rank() == 0 {
+            weft_host::settings::warn_of_misspellings();
+        }
         device::gpu_support();
         let (me, choice, host) = (job.rank() as usize, settings.link.to_string(), node::host_name());
         let opening = |cause| Error::system(&format!("open the {choice} link on {host}"), cause);

@@ -31,7 +31,10 @@ pub struct Args {}
 #[derive(Serialize, Deserialize)]
 pub enum Line {
     /// What to tell the user if the job fails or hangs before the next such line.
-    Trying { what: String, fix: String },
+    Trying {
+        what: String,
+        fix: String,
+    },
     Found(Finding),
 }
 
@@ -81,7 +84,9 @@ pub fn main(_: Args) -> Result<u8> {
 impl Probe {
     fn trying(&mut self, what: impl Into<String>, fix: &str) -> Result<()> {
         let next = Line::Trying { what: what.into(), fix: fix.into() };
-        for line in self.report.findings.drain(..).map(Line::Found).chain([next]).filter(|_| self.mpi.rank == 0) {
+        for line in
+            self.report.findings.drain(..).map(Line::Found).chain([next]).filter(|_| self.mpi.rank == 0)
+        {
             show(serde_json::to_string(&line)?)?;
         }
         Ok(())
@@ -112,9 +117,13 @@ impl Probe {
         let card = self.mpi.swap(peer, &own)?;
         let (link, why) = self.mpi.link_to(peer)?;
         let is_near = card.host == own.host;
-        let whither = if is_near { "within the node".into() } else { format!("from {} to {}", own.host, card.host) };
+        let whither =
+            if is_near { "within the node".into() } else { format!("from {} to {}", own.host, card.host) };
 
-        self.trying(format!("sending messages {whither} over {link}"), "check the network's MTU, or try another WEFT_LINK")?;
+        self.trying(
+            format!("sending messages {whither} over {link}"),
+            "check the network's MTU, or try another WEFT_LINK",
+        )?;
         let speed = self.messages(peer, &self.host)?;
         self.report.ok(TOPIC, format!("messages {whither} go over {link}, because {why}\n{speed}"));
         if link == "shm" {
@@ -127,14 +136,17 @@ impl Probe {
         };
         for far in far_gpus {
             let what = format!("CUDA device 0 to {far} {whither}");
-            let fix = "switch off PCI access control services (ACS) and the IOMMU, or set WEFT_PEER_ACCESS=off";
+            let fix =
+                "switch off PCI access control services (ACS) and the IOMMU, or set WEFT_PEER_ACCESS=off";
             self.trying(format!("sending from {what}"), if far > 0 { fix } else { REPORT_IT })?;
-            let memory = Memory::on_gpu(if self.mpi.rank == 0 { 0 } else { far }).map_err(|error| format!("{error:#}"));
+            let memory = Memory::on_gpu(if self.mpi.rank == 0 { 0 } else { far })
+                .map_err(|error| format!("{error:#}"));
             let theirs = self.mpi.swap(peer, &memory.as_ref().map(drop).map_err(Clone::clone))?;
             match theirs.and(memory) {
                 Ok(memory) => {
                     let path = match link.as_str() {
-                        "shm" => path_between(&self.devices[0], &self.devices[far as usize], &self.settings).to_string(),
+                        "shm" => path_between(&self.devices[0], &self.devices[far as usize], &self.settings)
+                            .to_string(),
                         _ => format!("over {link}"),
                     };
                     let speed = self.messages(peer, &memory)?;
@@ -154,16 +166,22 @@ impl Probe {
     fn cross_memory(&mut self, card: &Card) {
         let mut found = [0; 4096];
         // SAFETY: `found` is as long as is said.
-        let read = unsafe { copy_across(card.process, Direction::Read, card.pattern, found.as_mut_ptr(), found.len()) };
+        let read = unsafe {
+            copy_across(card.process, Direction::Read, card.pattern, found.as_mut_ptr(), found.len())
+        };
         let limits = Machine::this().limits();
         let (why, fix) = match read {
             _ if self.settings.cross_memory == Switch::Off => ("WEFT_CROSS_MEMORY is off".into(), "unset it"),
-            Ok(()) if self.pattern.starts_with(&found) => return self.report.ok(TOPIC, "cross-memory attach works"),
+            Ok(()) if self.pattern.starts_with(&found) => {
+                return self.report.ok(TOPIC, "cross-memory attach works");
+            }
             Ok(()) => ("it reads the wrong process".into(), "run all of a node's ranks in one PID namespace"),
             Err(error) if limits.ptrace_scope > Some(0) => {
                 (format!("{error} under Yama"), "`sysctl kernel.yama.ptrace_scope=0`")
             }
-            Err(error) if limits.seccomp => (format!("{error} under seccomp"), "in Docker, add `--cap-add SYS_PTRACE`"),
+            Err(error) if limits.seccomp => {
+                (format!("{error} under seccomp"), "in Docker, add `--cap-add SYS_PTRACE`")
+            }
             Err(error) => (error.to_string(), "allow process_vm_readv in the sandbox or security module"),
         };
         let cost = "a rank that computes during a long transfer must lend it a thread";
@@ -187,12 +205,15 @@ impl Probe {
         self.host.prepare(&floats(self.gpu.is_some().into()))?;
         self.mpi.sum(&self.host, 1)?;
         let all_have_gpus = self.host.has_received(&floats(self.mpi.size)[..4])?;
-        for (memory, place) in [(Some(&self.host), "host"), (self.gpu.as_ref().filter(|_| all_have_gpus), "GPU")] {
+        for (memory, place) in
+            [(Some(&self.host), "host"), (self.gpu.as_ref().filter(|_| all_have_gpus), "GPU")]
+        {
             let Some(memory) = memory else { continue };
             memory.prepare(&floats(self.mpi.rank % 8 + 1))?;
             self.mpi.sum(memory, COUNT)?;
             self.verify(memory, &floats((0..self.mpi.size).map(|rank| rank % 8 + 1).sum()))?;
-            self.report.ok(TOPIC, format!("an allreduce of {place} memory on {} ranks is right", self.mpi.size));
+            self.report
+                .ok(TOPIC, format!("an allreduce of {place} memory on {} ranks is right", self.mpi.size));
         }
         Ok(())
     }

@@ -72,7 +72,15 @@ impl Mpi {
         // SAFETY: both buffers are as long as is said. A message this short does not wait for its receive.
         unsafe {
             self.functions.MPI_Send(ours.as_ptr() as usize, ours.len() as i32, BYTE, peer, 0, WORLD)?;
-            self.functions.MPI_Recv(theirs.as_mut_ptr() as usize, theirs.len() as i32, BYTE, peer, 0, WORLD, NO_STATUS)?;
+            self.functions.MPI_Recv(
+                theirs.as_mut_ptr() as usize,
+                theirs.len() as i32,
+                BYTE,
+                peer,
+                0,
+                WORLD,
+                NO_STATUS,
+            )?;
         }
         Ok(serde_json::from_slice(&theirs)?)
     }
@@ -86,7 +94,11 @@ impl Mpi {
             unsafe {
                 let receive = || self.functions.MPI_Recv(output, count, BYTE, peer, 0, WORLD, NO_STATUS);
                 let send = |data| self.functions.MPI_Send(data, count, BYTE, peer, 0, WORLD);
-                if self.rank == 0 { send(input).and_then(|()| receive()) } else { receive().and_then(|()| send(output)) }?;
+                if self.rank == 0 {
+                    send(input).and_then(|()| receive())
+                } else {
+                    receive().and_then(|()| send(output))
+                }?;
             }
             times.push(start.elapsed() / 2);
         }
@@ -104,7 +116,8 @@ impl Mpi {
     /// In a window that MPI allocates, rank 0 puts its input to the last rank and gets it back to its output.
     /// Returns whether this rank maps the last one's part.
     pub fn put_and_get(&self, memory: &Memory, len: usize) -> Result<bool> {
-        let (mpi, [input, output], count, last) = (&self.functions, memory.halves(len), len as i32, self.size - 1);
+        let (mpi, [input, output], count, last) =
+            (&self.functions, memory.halves(len), len as i32, self.size - 1);
         // SAFETY: each half and each part of the window is `len` bytes long, and fences end both accesses.
         unsafe {
             let mut win = fetch(|out| mpi.MPI_Win_allocate(len, 1, NO_INFO, WORLD, &mut 0, out))?;

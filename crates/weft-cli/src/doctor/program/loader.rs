@@ -56,14 +56,24 @@ impl Loader {
                 if let Some((abi, file)) = loader.replacement(&name, settings) {
                     let original = std::mem::replace(&mut found, Object::read(&home.join(file)).ok());
                     if !loader.files[next].is_ours {
-                        loader.swaps.push(Swap { name, needed_by, abi, original, is_served: found.is_some() });
+                        loader.swaps.push(Swap {
+                            name,
+                            needed_by,
+                            abi,
+                            original,
+                            is_served: found.is_some(),
+                        });
                     }
                 } else if found.is_none() {
                     loader.missing.push((name, needed_by));
                 }
                 // In a Python environment, `lib` holds other software too.
                 let is_ours = |path: &Path| path.starts_with(ours.join("weft")) || is_weft_library(path);
-                loader.files.extend(found.map(|object| Loaded { is_ours: is_ours(&object.path), object, parent: Some(next) }));
+                loader.files.extend(found.map(|object| Loaded {
+                    is_ours: is_ours(&object.path),
+                    object,
+                    parent: Some(next),
+                }));
             }
             next += 1;
         }
@@ -80,7 +90,9 @@ impl Loader {
             Wanted::Library(abi, soname) => (abi, soname),
             Wanted::AnyMpi => {
                 let chosen = weft_soname::named(settings.abi.to_string().as_bytes());
-                let abi = chosen.or(self.swaps.iter().rev().find_map(|swap| swap.abi)).unwrap_or(&weft_soname::MPICH);
+                let abi = chosen
+                    .or(self.swaps.iter().rev().find_map(|swap| swap.abi))
+                    .unwrap_or(&weft_soname::MPICH);
                 (abi, abi.soname)
             }
         };
@@ -94,18 +106,27 @@ impl Loader {
         }
         let folders = |list: &str, owner: &Object| -> Vec<PathBuf> {
             let origin = owner.path.parent().unwrap_or(&owner.path).to_string_lossy();
-            list.split(':').map(|folder| folder.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin).into()).collect()
+            list.split(':')
+                .map(|folder| folder.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin).into())
+                .collect()
         };
         let asker = &self.files[index].object;
         let chain = std::iter::successors(Some(index), |&index| self.files[index].parent);
         // A run path switches off the old-style paths of the whole chain, or of that link in it.
-        let chain = chain.map(|index| &self.files[index].object).filter(|it| asker.runpath.is_none() && it.runpath.is_none());
+        let chain = chain
+            .map(|index| &self.files[index].object)
+            .filter(|it| asker.runpath.is_none() && it.runpath.is_none());
         let variable = env::var("LD_LIBRARY_PATH").ok().filter(|list| !list.is_empty());
-        let lists = chain.map(|owner| (&owner.rpath, owner)).chain([(&variable, &self.files[0].object), (&asker.runpath, asker)]);
+        let lists = chain
+            .map(|owner| (&owner.rpath, owner))
+            .chain([(&variable, &self.files[0].object), (&asker.runpath, asker)]);
         let own = lists.filter_map(|(list, owner)| Some(folders(list.as_ref()?, owner))).flatten();
         let last = ["/lib64", "/usr/lib64", "/lib", "/usr/lib"].map(|folder| Path::new(folder).join(name));
         let cached = self.system.get(name).into_iter().flatten().cloned();
-        own.map(|folder| folder.join(name)).chain(cached).chain(last).find_map(|path| Object::read(&path).ok())
+        own.map(|folder| folder.join(name))
+            .chain(cached)
+            .chain(last)
+            .find_map(|path| Object::read(&path).ok())
     }
 }
 
@@ -116,7 +137,8 @@ fn is_weft_library(path: &Path) -> bool {
 
 /// Reads lines of the form `libm.so.6 (libc6,x86-64) => /lib/libm.so.6`.
 fn system_libraries() -> HashMap<String, Vec<PathBuf>> {
-    let listing = Command::new("/sbin/ldconfig").arg("-p").output().map(|output| output.stdout).unwrap_or_default();
+    let listing =
+        Command::new("/sbin/ldconfig").arg("-p").output().map(|output| output.stdout).unwrap_or_default();
     let mut files: HashMap<_, Vec<_>> = HashMap::new();
     for (name, path) in String::from_utf8_lossy(&listing).lines().filter_map(|line| line.split_once(" => ")) {
         files.entry(name.split_whitespace().next().unwrap_or_default().into()).or_default().push(path.into());

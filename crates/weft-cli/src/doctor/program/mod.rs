@@ -26,8 +26,10 @@ const IMPORTS: &str = "Imports";
 const REBUILD: &str = "rebuild it with Weft's mpicc, mpicxx or mpifort";
 
 /// How the names of the interfaces and of their vendors' internals start, in lower case and with no `_` first.
-const PREFIXES: &[&str] =
-    &["mpi_", "mpix_", "mpir_", "mpii_", "pmpi", "ompi_", "opal_", "shmem", "pshmem", "nccl", "zn3mpi", "znk3mpi", "ztvn3mpi"];
+const PREFIXES: &[&str] = &[
+    "mpi_", "mpix_", "mpir_", "mpii_", "pmpi", "ompi_", "opal_", "shmem", "pshmem", "nccl", "zn3mpi",
+    "znk3mpi", "ztvn3mpi",
+];
 
 pub fn examine(name: &OsStr) -> Result<Report> {
     let is_bare = !name.as_encoded_bytes().contains(&b'/');
@@ -50,7 +52,10 @@ fn read(path: &Path) -> Result<Object> {
     ensure!(path.is_file(), "there is no such file");
     let mut start = Vec::new();
     File::open(path)?.take(4).read_to_end(&mut start)?;
-    ensure!(start == b"\x7fELF", "it is not a compiled program; for a script, name the program or module that it loads");
+    ensure!(
+        start == b"\x7fELF",
+        "it is not a compiled program; for a script, name the program or module that it loads"
+    );
     Object::read(path)
 }
 
@@ -63,12 +68,16 @@ fn check_interfaces(report: &mut Report, loader: &Loader) -> Result<()> {
     for (abi, swaps) in &groups {
         let vendor = abi.map_or("NCCL", |abi| abi.vendor);
         let describe = |Swap { name, original, needed_by, .. }: &&Swap| {
-            let place = original.as_ref().map_or("not installed".into(), |file| file.path.display().to_string());
+            let place =
+                original.as_ref().map_or("not installed".into(), |file| file.path.display().to_string());
             format!("\n{} asks for {name} ({place})", short(needed_by))
         };
         let how = match abi {
             Some(_) => "`weft run` puts Weft in its place".into(),
-            None => format!("LD_PRELOAD={} puts Weft in its place", tree::find("lib/weft/nccl/lib/libnccl.so.2")?.display()),
+            None => format!(
+                "LD_PRELOAD={} puts Weft in its place",
+                tree::find("lib/weft/nccl/lib/libnccl.so.2")?.display()
+            ),
         };
         report.ok(BUILT_FOR, format!("{vendor}; {how}{}", swaps.iter().map(describe).collect::<String>()));
     }
@@ -84,7 +93,9 @@ fn check_interfaces(report: &mut Report, loader: &Loader) -> Result<()> {
         report.problem(BUILT_FOR, format!("Weft has no {}", swap.name), REBUILD);
     }
     let program = &loader.files[0].object;
-    if !interfaces.is_empty() && program.path.metadata()?.permissions().mode() & (libc::S_ISUID | libc::S_ISGID) != 0 {
+    if !interfaces.is_empty()
+        && program.path.metadata()?.permissions().mode() & (libc::S_ISUID | libc::S_ISGID) != 0
+    {
         let text = "it is set-user-ID or set-group-ID, so the loader will not swap its MPI";
         report.problem(BUILT_FOR, text, format!("`chmod ug-s` it, or {REBUILD}"));
     }
@@ -92,17 +103,31 @@ fn check_interfaces(report: &mut Report, loader: &Loader) -> Result<()> {
     // Profilers define MPI's names too, but leave these to the library.
     const CORE: &[&str] = &["PMPI_Init", "PMPI_Init_thread"];
     let foreign = loader.files.iter().filter(|file| !file.is_ours).map(|file| &file.object);
-    let old = loader.missing.iter().map(|(name, _)| PathBuf::from(name)).filter(|name| short(name).starts_with("libmpi.so."));
+    let old = loader
+        .missing
+        .iter()
+        .map(|(name, _)| PathBuf::from(name))
+        .filter(|name| short(name).starts_with("libmpi.so."));
     let holders = foreign.clone().skip(1).filter(|file| CORE.iter().any(|&name| file.exports.contains(name)));
     for library in holders.map(|file| file.path.clone()).chain(old) {
-        report.problem(BUILT_FOR, format!("{} is an MPI whose binary interface Weft does not have", library.display()), REBUILD);
+        report.problem(
+            BUILT_FOR,
+            format!("{} is an MPI whose binary interface Weft does not have", library.display()),
+            REBUILD,
+        );
     }
     if program.contains_any(CORE)? {
         report.problem(BUILT_FOR, "it has an MPI linked in statically, which cannot be swapped", REBUILD);
     }
-    if let Some(user) = foreign.clone().find(|file| file.needed.iter().any(|name| name.starts_with("libnvshmem_host.so."))) {
+    if let Some(user) =
+        foreign.clone().find(|file| file.needed.iter().any(|name| name.starts_with("libnvshmem_host.so.")))
+    {
         let text = format!("{} was built for NVIDIA's NVSHMEM, and keeps it", short(&user.path));
-        report.advice(BUILT_FOR, text, "compile it against Weft's headers, since kernels inline the library's layout");
+        report.advice(
+            BUILT_FOR,
+            text,
+            "compile it against Weft's headers, since kernels inline the library's layout",
+        );
     }
     if report.findings.is_empty() {
         let text = if loader.files.iter().any(|file| file.is_ours) {
@@ -126,12 +151,18 @@ fn check_imports(report: &mut Report, loader: &Loader) {
             if ours.iter().any(|file| file.object.exports.contains(import)) {
                 served.insert(import);
                 users.resize(before + 1, name.clone());
-            } else if !theirs.iter().any(|file| file.object.exports.contains(import)) && is_expected_of_us(import, loader) {
+            } else if !theirs.iter().any(|file| file.object.exports.contains(import))
+                && is_expected_of_us(import, loader)
+            {
                 lacking.push(import);
             }
         }
         if !lacking.is_empty() {
-            let text = format!("{name} imports {} that Weft lacks: {}", counted(lacking.len(), "name"), some_of(&lacking, 20));
+            let text = format!(
+                "{name} imports {} that Weft lacks: {}",
+                counted(lacking.len(), "name"),
+                some_of(&lacking, 20)
+            );
             report.problem(IMPORTS, text, format!("{REBUILD}; a vendor's own extensions must be left out"));
             is_whole = false;
         }
@@ -139,6 +170,7 @@ fn check_imports(report: &mut Report, loader: &Loader) {
     let (count, users) = (counted(served.len(), "name"), some_of(&users, 8));
     match served.len() {
         0 if is_whole => report.ok(IMPORTS, "nothing that it loads at its start calls the library"),
+        0 => {}
         _ if is_whole => report.ok(IMPORTS, format!("Weft has all that is imported: {count}, by {users}")),
         _ => report.ok(IMPORTS, format!("Weft has the other {count}")),
     }

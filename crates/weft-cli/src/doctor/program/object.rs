@@ -44,7 +44,9 @@ impl Object {
         let mut copied = HashSet::new();
         for header in elf.section_headers().clone() {
             if header.sh_type == abi::SHT_RELA && header.sh_flags & u64::from(abi::SHF_ALLOC) != 0 {
-                copied.extend(elf.section_data_as_relas(&header)?.filter(|it| it.r_type == NATIVE.1).map(|it| it.r_sym));
+                copied.extend(
+                    elf.section_data_as_relas(&header)?.filter(|it| it.r_type == NATIVE.1).map(|it| it.r_sym),
+                );
             }
         }
         let Some((symbols, names)) = elf.dynamic_symbol_table()? else { return Ok(object) };
@@ -59,7 +61,9 @@ impl Object {
                 _ => {}
             }
         }
-        for (index, symbol) in (0..).zip(symbols.iter()).filter(|(_, symbol)| symbol.st_bind() != abi::STB_LOCAL) {
+        for (index, symbol) in
+            (0..).zip(symbols.iter()).filter(|(_, symbol)| symbol.st_bind() != abi::STB_LOCAL)
+        {
             if !symbol.is_undefined() && !copied.contains(&index) {
                 object.exports.insert(text(symbol.st_name.into())?);
             } else if symbol.st_bind() != abi::STB_WEAK {
@@ -74,7 +78,8 @@ impl Object {
         let mut elf = open(&self.path)?;
         let is_linked_in = elf.symbol_table()?.is_some_and(|(symbols, names)| {
             let mut defined = symbols.iter().filter(|symbol| !symbol.is_undefined());
-            defined.any(|symbol| names.get(symbol.st_name as usize).is_ok_and(|name| functions.contains(&name)))
+            defined
+                .any(|symbol| names.get(symbol.st_name as usize).is_ok_and(|name| functions.contains(&name)))
         });
         Ok(is_linked_in || functions.iter().any(|&name| self.exports.contains(name)))
     }
