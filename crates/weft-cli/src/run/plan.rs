@@ -19,9 +19,7 @@ use super::placement::Placement;
 use super::remote::Route;
 use crate::tree;
 
-const AUDITOR: &str = "lib/weft/libweft_audit.so";
 const SHARED_HEAP: &str = "lib/weft/libweft_heap.so";
-
 /// What Slurm says about a node, where the launcher's values are about its own.
 const OF_A_SLURM_NODE: &str = "SLURMD_NODENAME SLURM_NODEID SLURM_CPUS_ON_NODE SLURM_GPUS_ON_NODE \
     CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES GPU_DEVICE_ORDINAL";
@@ -79,7 +77,7 @@ impl Plan {
         let rank = |((number, place), cpus): ((usize, &Place), _)| Rank { number, app: place.app, cpus };
         let ranks: Vec<_> = own.into_iter().zip(cpus).map(rank).collect();
 
-        let (auditor, folder) = (tree::find(AUDITOR)?, Path::new(&setup.habits.folder));
+        let (auditor, folder) = (tree::find(tree::AUDITOR)?, Path::new(&setup.habits.folder));
         let in_folder = node == 0 || env::set_current_dir(folder).is_ok();
         let mut programs = BTreeMap::new();
         for index in ranks.chunk_by(|a, b| a.app == b.app).map(|run| run[0].app) {

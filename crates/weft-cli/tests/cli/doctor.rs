@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::Value;
 use weft_machine::samples::{connectx3_node, eight_pcie_gpus, jetson, nvlink_box};
 
+use crate::hosts::cluster;
 use crate::machines::{Described, assert_says};
 use crate::support::{Scratch, prefix};
 
@@ -149,4 +150,17 @@ fn a_tight_container_is_explained() {
     machine.sample.write("sys/fs/cgroup/pids.max", 10);
     let text = machine.scratch.run(&machine.line("weft doctor")).stdout;
     assert_says(&text, &["only 2.5 processors' time", "start at most 2 ranks", "more than 10 processes"]);
+}
+
+#[test]
+fn nodes_are_compared_and_one_that_is_unreachable_is_named() {
+    let scratch = cluster();
+    let text = scratch.run("WEFT_SSH=login WEFT_LINK=tcp weft doctor --host a:4,b,c").stdout;
+    assert_says(
+        &text,
+        &["alike in software and hardware", "go over tcp", "on 3 ranks is right", "\n3 nodes: "],
+    );
+    let outcome = scratch.run("WEFT_SSH=login weft doctor --host a,unknown");
+    assert_eq!(outcome.status, Some(1));
+    assert_says(&outcome.stdout, &["not every node answered", "cannot resolve unknown"]);
 }

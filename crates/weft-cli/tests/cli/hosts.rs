@@ -16,7 +16,7 @@ exec env -i PATH="$PATH" TMPDIR="$TMPDIR" FROM=$1 sh -c "$2""#;
 
 const RUN: &str = "mpiexec --ssh login";
 
-fn cluster() -> Scratch {
+pub fn cluster() -> Scratch {
     let scratch = Scratch::new();
     scratch.script("login", LOGIN);
     scratch.script("stubborn", "trap '' TERM INT HUP; (setsid sleep 600 &); sleep 600 & echo $PPID; wait");
