@@ -86,7 +86,7 @@ static inline uint32_t random_below(uint64_t *state, uint32_t limit) {
 }
 
 /* The caller has set `rank` and `ranks`. */
-static void run_tests(int argc, char **argv, void barrier(void)) {
+static inline void run_tests(int argc, char **argv, void barrier(void)) {
   int passed = 0;
   next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
   for (int test = 0; tests[test].name; test++) {

@@ -8,7 +8,7 @@ use crate::{Program, fail, launcher, passed, succeed};
 const ON_A_NODE: &str =
     r#"mount --bind "$0/$((WEFT_RANK % 2))" /proc/sys/kernel/random/boot_id && exec "$@""#;
 
-fn on_two_nodes(link: &str, ranks: u32, program: &Program) -> Command {
+pub fn on_two_nodes(link: &str, ranks: u32, program: &Program) -> Command {
     let folder = program.path.parent().unwrap();
     ["0", "1"].iter().for_each(|node| std::fs::write(folder.join(node), node).unwrap());
     let mut job = launcher(link, ranks);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use crate::{Error, Group, PeerId};
 
@@ -18,9 +18,27 @@ pub(crate) const CONTEXT_BITS: u32 = 24;
 /// The context on which a group talks before it has a communicator.
 const BOOTSTRAP: u32 = 0;
 
+/// What a context carries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cargo {
+    Messages,
+    Collectives,
+    Channels,
+}
+
+impl Cargo {
+    pub fn of(context: u32) -> Self {
+        match context % 4 {
+            0 => Self::Messages,
+            1 => Self::Collectives,
+            _ => Self::Channels,
+        }
+    }
+}
+
 /// Whether `context` has a communicator's collectives, whose tags count up.
 pub(crate) fn carries_collectives(context: u32) -> bool {
-    context % 4 == 1 && context != BOOTSTRAP + 1
+    Cargo::of(context) == Cargo::Collectives && context != BOOTSTRAP + 1
 }
 
 /// Where a message goes.
@@ -176,10 +194,18 @@ impl Comm {
     }
 }
 
+/// What it takes to name a communicator in a report.
+struct Listing {
+    everyone: Group,
+    contexts: Arc<[AtomicU32]>,
+    lineage: u64,
+    name: Option<Box<str>>,
+}
+
 /// The context ids that this rank is using.
 #[derive(Default)]
 pub(crate) struct Contexts {
-    used: FxHashSet<u32>,
+    used: FxHashMap<u32, Option<Listing>>,
     last: u32,
 }
 
@@ -191,10 +217,35 @@ impl Contexts {
         }
         loop {
             self.last = (self.last + 4) % (1 << CONTEXT_BITS);
-            if self.last != BOOTSTRAP && self.used.insert(self.last) {
+            if self.last != BOOTSTRAP && !self.used.contains_key(&self.last) {
+                self.used.insert(self.last, None);
                 return Ok(self.last);
             }
         }
+    }
+
+    pub fn list(&mut self, comm: &Comm, name: Option<&str>) {
+        let (everyone, contexts) = (comm.everyone.clone(), comm.contexts.clone());
+        let listing = Listing { everyone, contexts, lineage: comm.lineage, name: name.map(Box::from) };
+        self.used.insert(comm.context, Some(listing));
+    }
+
+    /// The name of the communicator in which `route.peer` receives on that context. This rank is `me`.
+    pub fn name(&self, me: PeerId, route: Route) -> Option<String> {
+        let context = route.context & !3;
+        let is_it = |listing: &&Listing| {
+            let rank = listing.everyone.rank_of(route.peer);
+            rank.is_some_and(|rank| listing.contexts[rank as usize].load(Relaxed) == context)
+        };
+        let listing = if route.peer == me {
+            self.used.get(&context)?.as_ref()
+        } else {
+            self.used.values().flatten().find(is_it)
+        }?;
+        // All members give an unnamed one the same number.
+        let number =
+            || format!("communicator {:04x} of {} ranks", listing.lineage as u16, listing.everyone.size());
+        Some(listing.name.as_deref().map_or_else(number, String::from))
     }
 
     pub fn free(&mut self, context: u32) {

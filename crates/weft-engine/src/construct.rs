@@ -52,6 +52,7 @@ impl Engine {
         let started = core.start_collective(comm, unsafe { allgather(contexts.as_ptr()) }, cookie);
         let request = started.inspect_err(|_| core.contexts.free(context))?;
         core.requests.keep(request, Box::new(contexts));
+        core.contexts.list(&duplicate, None);
         Ok((duplicate.divided(border), request))
     }
 
@@ -99,7 +100,9 @@ impl Engine {
         }
         let group = Group::new(entries.iter().map(|entry| comm.group().peer(entry.rank)).collect());
         let contexts = entries.iter().map(|entry| AtomicU32::new(entry.context)).collect();
-        Ok(Some(Comm::new(group, rank as u32, contexts, lineage).divided(below as u32)))
+        let part = Comm::new(group, rank as u32, contexts, lineage);
+        self.lock().contexts.list(&part, None);
+        Ok(Some(part.divided(below as u32)))
     }
 
     /// Every rank's value of a type that is plain data with no padding.
@@ -116,6 +119,11 @@ impl Engine {
         own: [u64; N],
     ) -> Result<Vec<[u64; N]>, Error> {
         self.allgather(comm, own)
+    }
+
+    /// Gives a communicator the name by which reports know it.
+    pub fn name(&self, comm: &Comm, name: &str) {
+        self.lock().contexts.list(comm, Some(name).filter(|name| !name.is_empty()));
     }
 
     /// Ends a communicator. Its pending requests still complete.

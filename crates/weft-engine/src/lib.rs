@@ -19,6 +19,7 @@ mod matching;
 mod protocol;
 mod request;
 mod state;
+mod watch;
 mod window;
 
 pub use bridge::Swap;
@@ -34,5 +35,6 @@ pub use level::Level;
 pub use protocol::{Message, Mode};
 pub use request::{Outcome, RequestId, Status};
 pub use state::Core;
+pub use watch::Observer;
 pub use weft_link::PeerId;
 pub use window::{Access, Atomic, Exposure, Remote, Update, Width, Window};

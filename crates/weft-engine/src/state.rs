@@ -14,6 +14,7 @@ use crate::helper::Helper;
 use crate::matching::Queue;
 use crate::protocol::{ANY_PEER, Arrival, BURST, Heaps, Peers, is_access};
 use crate::request::{Phase, Requests};
+use crate::watch::Watch;
 use crate::window::Exposed;
 use crate::{Error, PeerId, RequestId};
 
@@ -30,7 +31,7 @@ pub struct Core {
     pub(crate) me: PeerId,
     pub(crate) peers: Peers,
     /// The peers from this id on belong to other jobs.
-    job_size: u32,
+    pub(crate) job_size: u32,
     pub(crate) requests: Requests,
     /// Receives that name no source.
     pub(crate) any_source: Queue,
@@ -63,7 +64,8 @@ pub struct Core {
     /// What the link was last told by `set_attentive`.
     is_attentive: bool,
     pub(crate) visits_until_round: u32,
-    frames: u32,
+    pub(crate) frames: u32,
+    pub(crate) watch: Watch,
     serviced: Instant,
 }
 
@@ -96,6 +98,7 @@ impl Core {
             is_attentive: false,
             visits_until_round: 0,
             frames: 0,
+            watch: Watch::default(),
             serviced: Instant::now(),
         }
     }
@@ -137,7 +140,7 @@ impl Core {
     /// Does the work that takes system calls. Returns whether there was any.
     #[cold]
     pub(crate) fn service(&mut self) -> bool {
-        self.frames = 0;
+        self.watch.frames = self.watch.frames.wrapping_add(std::mem::take(&mut self.frames));
         let mut moved = self.link.service().unwrap_or_else(|cause| {
             let error = Error::system("accept a peer's connection", cause);
             (0..self.peers.len()).for_each(|peer| self.lose(peer, error.clone()));

@@ -1,8 +1,10 @@
 //! This process among others: who a peer is, its memory, descriptor limits, threads, random names.
 
+use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::JoinHandle;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -52,8 +54,38 @@ pub fn reserve_descriptors(count: usize) {
     }
 }
 
+/// The names of the threads that Weft has started. Each thread holds its own for as long as it runs.
+static OWN_THREADS: Mutex<Vec<Weak<str>>> = Mutex::new(Vec::new());
+
+thread_local!(static IS_OWN: Cell<bool> = const { Cell::new(false) });
+
+/// The names of Weft's live threads.
+pub fn own_threads() -> Vec<Arc<str>> {
+    OWN_THREADS.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade).collect()
+}
+
+/// Whether Weft started this thread.
+pub fn is_own_thread() -> bool {
+    IS_OWN.get()
+}
+
+/// A number that differs between live threads. Unlike the standard library's, it can be had at any time.
+pub fn this_thread() -> usize {
+    // SAFETY: always safe.
+    unsafe { libc::pthread_self() as usize }
+}
+
 /// Starts a thread on which none of the program's signal handlers will ever run.
 pub fn spawn_unsignalled(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    let (held, mut own) = (Arc::from(name), OWN_THREADS.lock().unwrap_or_else(PoisonError::into_inner));
+    own.retain(|name| name.strong_count() != 0);
+    own.push(Arc::downgrade(&held));
+    drop(own);
+    let run = move || {
+        IS_OWN.set(true);
+        run();
+        drop(held);
+    };
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
     unsafe {

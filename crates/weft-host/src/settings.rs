@@ -77,6 +77,50 @@ choice! {
     }
 }
 
+choice! {
+    /// What a deadlock leads to.
+    Deadlock {
+        /// A report, and the end of the job.
+        Abort = "abort" | "on",
+        /// A report alone.
+        Report = "report",
+        /// Nothing: it is not looked for.
+        Off = "off",
+    }
+}
+
+/// Whether a job is profiled, and where the result goes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Profiling {
+    /// It is not.
+    Off,
+    /// To standard error, as tables.
+    Text,
+    /// To this file.
+    Json(String),
+}
+
+impl FromStr for Profiling {
+    type Err = std::convert::Infallible;
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(match text.parse() {
+            Ok(Switch::On) => Self::Text,
+            Ok(Switch::Off) => Self::Off,
+            Err(_) => Self::Json(text.into()),
+        })
+    }
+}
+
+impl fmt::Display for Profiling {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Off => Switch::Off.fmt(f),
+            Self::Text => Switch::On.fmt(f),
+            Self::Json(path) => path.fmt(f),
+        }
+    }
+}
+
 /// A whole number from 1 to 100.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Percent(pub u32);
@@ -142,6 +186,10 @@ settings! {
     network_timeout: NonZeroU16 = "WEFT_NETWORK_TIMEOUT" or const { NonZeroU16::new(30).unwrap() },
     /// Whether a helper thread advances nonblocking operations while the program computes.
     progress: Switch = "WEFT_PROGRESS" or Switch::On,
+    /// What a deadlock leads to: `abort` (the default), `report`, which leaves the job for a debugger, or `off`.
+    deadlock: Deadlock = "WEFT_DEADLOCK" or Deadlock::Abort,
+    /// `on` prints a profile when the job ends, and a file name writes it there as JSON. Give all ranks the same.
+    profile: Profiling = "WEFT_PROFILE" or Profiling::Off,
     /// Whether NVSHMEM's PEs map each other's heaps. If not, all that they exchange goes through the host.
     gpu_mapping: Switch = "WEFT_GPU_MAPPING" or Switch::On,
     /// Whether large messages may be copied straight between processes by the kernel.

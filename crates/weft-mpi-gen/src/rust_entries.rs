@@ -3,6 +3,8 @@
 //! Each function gets one body, which turns machine words into typed arguments and calls the
 //! implementation. Each ABI and twin gets an `extern "C"` function that widens its arguments to words
 //! and calls that body. A hot one holds a copy of the body instead, in which the ABI is a constant.
+//!
+//! The shared body times itself in a job that is profiled. The table then leads to it for hot functions too.
 
 use std::collections::BTreeSet;
 
@@ -18,22 +20,35 @@ pub fn rust_entries() -> String {
     let functions = functions();
     let names = names();
     let mut text: String = functions.iter().map(|function| shared(function, &names)).collect();
+    let frame =
+        |path: &str, name: &str| format!("(Entry::new({path} as *const ()), {}),\n", number(&names, name));
+    let mut frames = join(&functions, "", |function| frame(&function.name, &function.name));
     for abi in Abi::ALL {
-        let (mut entries, mut table) = (String::new(), Vec::new());
+        let (mut entries, mut table, mut diversions) = (String::new(), Vec::new(), String::new());
+        let module = abi.name();
         for function in &functions {
             for (name, large) in function.exports(abi) {
-                entries += &entry(function, &name, &names, abi, large);
-                table.push(format!("Entry({name} as *const ())"));
+                entries += &entry(function, [&name, &name], &names, abi, large);
+                if function.hot && !large {
+                    let timed = format!("timed_{name}");
+                    entries += &entry(function, [&timed, &name], &names, abi, large);
+                    diversions +=
+                        &format!("weft_mpi_{module}[{}].divert({timed} as *const ());\n", table.len());
+                    frames += &frame(&format!("{module}::{name}"), &name);
+                }
+                table.push(format!("Entry::new({name} as *const ())"));
             }
         }
-        let (module, length, table) = (abi.name(), table.len(), table.join(",\n"));
+        let (length, table) = (table.len(), table.join(",\n"));
         text += &format!(
             "mod {module} {{\nuse super::*;\n{entries}\
              #[unsafe(no_mangle)] static weft_mpi_{module}: [Entry; {length}] = [\n{table}];\n\
              #[unsafe(no_mangle)] unsafe extern \"C\" fn weft_mpi_{module}_bind(handles: *const usize) \
-             {{ unsafe {{ bind(Abi::{abi:?}, handles) }} }}\n}}\n"
+             {{ if profile::is_wanted() {{ {diversions} }} unsafe {{ bind(Abi::{abi:?}, handles) }} }}\n}}\n"
         );
     }
+    text += &format!("const NAME_COUNT: usize = {};\n", names.len());
+    text += &format!("static FRAMES: [(Entry, u16); {}] = [\n{frames}];\n", frames.lines().count());
     text + &fortran::rust_entries(&names)
 }
 
@@ -82,7 +97,8 @@ fn shared(function: &Function, names: &[String]) -> String {
     let (name, body) = (&function.name, body(function, names));
     let result = function.result.map_or("i32", |kind| if kind == Kind::Double { "f64" } else { "usize" });
     format!(
-        "#[inline(never)] unsafe fn {name}(call: Call{parameters}) -> {result} {{ unsafe {{ {body} }} }}\n"
+        "#[inline(never)] unsafe fn {name}(call: Call{parameters}) -> {result} {{ let start = profile::start(); \
+         let result = unsafe {{ {body} }}; LEDGER.stop(call.name, start); result }}\n"
     )
 }
 
@@ -114,7 +130,8 @@ fn invocation(function: &Function, target: &Target, names: &[String]) -> String 
     format!("{}({})", target.path, arguments.join(", "))
 }
 
-fn entry(function: &Function, name: &str, names: &[String], abi: Abi, large: bool) -> String {
+/// `symbol` is the Rust function's name, and `name` the one that users know. They differ for a timed twin.
+fn entry(function: &Function, [symbol, name]: [&str; 2], names: &[String], abi: Abi, large: bool) -> String {
     let parameters = join(words(function), ", ", |(i, parameter)| match parameter.shape {
         Shape::Value => format!("a{i}: {}", parameter.kind.machine_type(abi, large)),
         _ => format!("a{i}: usize"),
@@ -124,14 +141,14 @@ fn entry(function: &Function, name: &str, names: &[String], abi: Abi, large: boo
         number(names, name)
     );
     let widened = join(words(function), "", |(i, _)| format!("let a{i} = a{i} as usize; "));
-    let work = if function.hot && !large {
+    let work = if function.hot && !large && symbol == name {
         body(function, names)
     } else {
         format!("super::{}(call{})", function.name, join(words(function), "", |(i, _)| format!(", a{i}")))
     };
     let result = function.result.map_or("i32", |kind| kind.machine_type(abi, large));
     format!(
-        "unsafe extern \"C\" fn {name}({parameters}) -> {result} {{ \
+        "pub unsafe extern \"C\" fn {symbol}({parameters}) -> {result} {{ \
          const call: Call = {call}; {widened}unsafe {{ {work} as {result} }} }}\n"
     )
 }

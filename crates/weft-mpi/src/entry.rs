@@ -5,6 +5,9 @@
 
 use std::sync::Once;
 
+use weft_process::calls::{Entry, name_with};
+use weft_process::profile::{self, Ledger};
+
 use crate::abi::*;
 use crate::args::*;
 use crate::boundary::{Call, Owner, answer, boundary};
@@ -12,12 +15,11 @@ use crate::calls::{self, Form};
 use crate::objects::{self, *};
 use crate::{fortran, registry};
 
-/// The address of an entry point, for a facade to jump to.
-#[repr(transparent)]
-struct Entry(*const ());
+static LEDGER: Ledger = Ledger::new(name, NAME_COUNT);
 
-// SAFETY: it points to code.
-unsafe impl Sync for Entry {}
+fn name_at(address: usize) -> Option<&'static str> {
+    FRAMES.iter().find(|(function, _)| function.address() == address).map(|&(_, number)| name(number))
+}
 
 /// Runs when a facade is loaded.
 ///
@@ -25,7 +27,10 @@ unsafe impl Sync for Entry {}
 /// `handles` points to the facade's value for each of `PREDEFINED`.
 unsafe fn bind(abi: Abi, handles: *const usize) {
     static OBJECTS: Once = Once::new();
-    OBJECTS.call_once(objects::predefine);
+    OBJECTS.call_once(|| {
+        objects::predefine();
+        name_with(name_at);
+    });
     // SAFETY: the caller's promise.
     registry::bind(abi, unsafe { &*handles.cast() });
 }

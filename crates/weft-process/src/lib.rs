@@ -2,8 +2,11 @@
 //!
 //! Each MPI session, and each other interface between its start and its end, counts as a session here.
 
+pub mod calls;
+pub mod profile;
 pub mod settings;
 mod spawn;
+pub mod watch;
 
 use std::any::Any;
 use std::io::{self, Write};
@@ -13,7 +16,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use weft_boot::{BootError, Job};
 use weft_engine::Engine;
-use weft_host::settings::SettingError;
+use weft_host::settings::{Deadlock, Profiling, SettingError};
 
 pub use crate::spawn::spawn;
 
@@ -78,7 +81,13 @@ pub fn open() -> Result<&'static Engine, OpenError> {
     let engine = match ENGINE.get() {
         Some(engine) => engine,
         None => {
-            let engine = Engine::join(job, &settings::current()?)?;
+            let settings = settings::current()?;
+            let watcher = Box::new(watch::Watcher::new(job, settings.deadlock));
+            let engine = Engine::join(job, &settings)?;
+            engine.observe(watcher, settings.deadlock != Deadlock::Off);
+            if settings.profile != Profiling::Off {
+                profile::begin();
+            }
             state.process = process::id();
             if let (Err(cause), 0) = (weft_heap::preload::start(), job.rank()) {
                 eprintln!("weft: --shared-heap has no effect, because {cause}");
@@ -109,7 +118,7 @@ pub fn leave() -> Result<bool, weft_engine::Error> {
         return Ok(false);
     }
     state.finished = true;
-    ENGINE.get().map_or(Ok(()), |engine| engine.finish())?;
+    ENGINE.get().map_or(Ok(()), |engine| profile::end(engine).and_then(|()| engine.finish()))?;
     job().inspect(|job| job.finish());
     Ok(true)
 }
@@ -132,14 +141,19 @@ pub fn describe_panic(panic: Box<dyn Any + Send>) -> String {
     format!("a bug in Weft: {}", text.unwrap_or("no message"))
 }
 
+/// Tells the user something. It takes one write, since other processes may be saying the same.
+fn say(text: &str) {
+    // With standard error gone there is nobody left to tell.
+    let _ = io::stderr().write_all(format!("weft: {text}\n").as_bytes());
+}
+
 /// Ends the job with a status.
 pub fn abort(code: i32, why: &str) -> ! {
     // SAFETY: a null stream means all streams.
     unsafe { libc::fflush(std::ptr::null_mut()) };
     match job() {
         Some(job) => job.abort(code, why),
-        // In one write, since other processes may be saying the same.
-        None => _ = io::stderr().write_all(format!("weft: {why}\n").as_bytes()),
+        None => say(why),
     }
     // A failure must not look like success because its low byte is zero.
     let status = if code != 0 && code as u8 == 0 { 1 } else { code };

@@ -32,13 +32,9 @@ pub(crate) fn wait_for_all() {
 
 /// The `weft` command of the tree that this library is installed in.
 fn launcher() -> io::Result<PathBuf> {
-    // SAFETY: `dladdr` fills `info`, whose file name is a C string that lasts while the library is loaded.
-    let library = unsafe {
-        let mut info: libc::Dl_info = mem::zeroed();
-        if libc::dladdr((&raw const WATCHERS).cast(), &mut info) == 0 {
-            return Err(io::Error::other("cannot tell where Weft is installed"));
-        }
-        Path::new(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()))
-    };
+    let file = crate::calls::file_at((&raw const WATCHERS).addr());
+    let file = file.ok_or_else(|| io::Error::other("cannot tell where Weft is installed"))?;
+    // SAFETY: the name is a C string that lasts while the library is loaded.
+    let library = Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(file.dli_fname) }.to_bytes()));
     Ok(library.canonicalize()?.with_file_name("../bin/weft"))
 }

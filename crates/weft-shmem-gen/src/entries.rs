@@ -3,14 +3,20 @@
 use crate::functions::{Function, entries};
 use crate::join;
 
-/// Each entry point, their names, and the exported table of their addresses.
+/// Calls that start like this seldom block, and are too short to spend anything on a frame of their own.
+const UNFRAMED: &[&str] = &["call.fail", "rma::", "atomic::", "order::", "memory::"];
+
+/// Each entry point, its twin for a job that is profiled, their names, and the exported table of their addresses.
 pub fn rust_entries() -> String {
     let functions = entries();
     let bodies = join(functions.iter().enumerate(), "", |(index, function)| entry(index, function));
     let names = join(&functions, " ", |function| function.name.clone());
-    let table = join(&functions, ",\n", |function| format!("Entry({} as *const ())", function.name));
+    let table = join(&functions, ",\n", |function| format!("Entry::new({} as *const ())", function.name));
+    let diversions = join(functions.iter().enumerate(), "\n", |(index, function)| {
+        format!("weft_shmem[{index}].divert(timed_{} as *const ());", function.name)
+    });
     format!(
-        "{bodies}pub const NAMES: &str = \"{names}\";\n\
+        "{bodies}const NAMES: &str = \"{names}\";\nfn divert_to_timed() {{\n{diversions}}}\n\
          #[unsafe(no_mangle)] static weft_shmem: [Entry; {}] = [\n{table}];\n",
         functions.len()
     )
@@ -19,13 +25,20 @@ pub fn rust_entries() -> String {
 fn entry(index: usize, function: &Function) -> String {
     let element = function.of.map_or("", |of| of.element);
     let named = function.parameters.iter().filter(|(_, name)| !name.is_empty());
+    let arguments = join(named.clone(), ", ", |(_, name)| name.to_string());
     let parameters = join(named, ", ", |(kind, name)| format!("{name}: {}", rust_type(kind, element)));
     let context = if function.has_context { "ctx" } else { "Context::DEFAULT" };
+    let result = if function.result == "void" { "()".into() } else { rust_type(function.result, element) };
+    let (name, work) = (&function.name, function.call.replace("ELEMENT", &format!("<{element}>::ELEMENT")));
+    // A report names a blocked call by its frame, which a tail call would remove.
+    let is_framed = !UNFRAMED.iter().any(|module| work.starts_with(module));
+    let work =
+        if is_framed { format!("let result = {{ {work} }}; std::hint::black_box(()); result") } else { work };
     format!(
-        "extern \"C\" fn {}({parameters}) -> {} {{ let call = Call::new({index}, {context}); {} }}\n",
-        function.name,
-        if function.result == "void" { "()".into() } else { rust_type(function.result, element) },
-        function.call.replace("ELEMENT", &format!("<{element}>::ELEMENT")),
+        "#[inline(never)] extern \"C\" fn {name}({parameters}) -> {result} {{ \
+         let call = Call::new({index}, {context}); {work} }}\n\
+         extern \"C\" fn timed_{name}({parameters}) -> {result} {{ \
+         let began = profile::start(); let result = {name}({arguments}); LEDGER.stop({index}, began); result }}\n"
     )
 }
 

@@ -5,7 +5,7 @@ use std::fmt::{Arguments, Display};
 use weft_boot::Job;
 
 use crate::context::Context;
-use crate::entry::NAMES;
+use crate::entry;
 use crate::life::Pe;
 
 /// Whether a call waits for its buffers, or for its condition.
@@ -14,7 +14,7 @@ pub const NONBLOCKING: bool = false;
 
 #[derive(Clone, Copy)]
 pub struct Call {
-    /// Its place in `NAMES`.
+    /// Its place in the table.
     name: u16,
     pub context: Context,
 }
@@ -27,7 +27,7 @@ impl Call {
 
     /// The call and the calling PE, as a message starts.
     pub fn label(self) -> String {
-        let name = NAMES.split(' ').nth(self.name.into()).unwrap_or_default();
+        let name = entry::name(self.name);
         weft_process::rank().map_or(name.into(), |pe| format!("{name} on PE {pe}"))
     }
 

@@ -2,8 +2,12 @@
 
 #![allow(non_snake_case, non_upper_case_globals, unused_variables, clippy::all)]
 
+use std::sync::OnceLock;
+
 use weft_data::Op;
 use weft_engine::Atomic::*;
+use weft_process::calls::{Entry, name_with};
+use weft_process::profile::{self, Ledger};
 
 use crate::call::{BLOCKING, Call, NONBLOCKING, status};
 use crate::context::{self, Context};
@@ -15,11 +19,23 @@ use crate::wait::Against::{Each, One};
 use crate::wait::{self, Watch};
 use crate::{active, atomic, collective, heap, life, lock, memory, order};
 
-/// The address of an entry point, for the facade to jump to.
-#[repr(transparent)]
-struct Entry(*const ());
+/// Where each function starts, whatever the table leads to.
+static FUNCTIONS: OnceLock<Vec<usize>> = OnceLock::new();
+static LEDGER: Ledger = Ledger::new(name, weft_shmem.len());
 
-// SAFETY: it points to code.
-unsafe impl Sync for Entry {}
+pub fn name(number: u16) -> &'static str {
+    NAMES.split(' ').nth(number.into()).unwrap_or_default()
+}
+
+/// Lets reports and profiles name these calls.
+pub fn introduce() {
+    let functions: Vec<_> = weft_shmem.iter().map(Entry::address).collect();
+    if FUNCTIONS.set(functions).is_ok() {
+        name_with(|address| Some(name(FUNCTIONS.get()?.iter().position(|&start| start == address)? as u16)));
+        if profile::is_wanted() {
+            divert_to_timed();
+        }
+    }
+}
 
 include!(concat!(env!("OUT_DIR"), "/entries.rs"));

@@ -16,7 +16,7 @@ use crate::heap::Heap;
 use crate::order::Outstanding;
 use crate::pointer::Pointer;
 use crate::team::{Handle, Teams};
-use crate::{environment, order};
+use crate::{entry, environment, order};
 
 const THREAD_MULTIPLE: i32 = 3;
 
@@ -51,10 +51,15 @@ impl Pe {
     }
 
     fn open(call: Call, level: i32) -> Self {
+        entry::introduce();
+        if level == THREAD_MULTIPLE {
+            weft_process::watch::allow_threads();
+        }
         let engine = call.check(weft_process::open());
         let (size, data) =
             (call.check(environment::heap_size(engine.world().size())), Globals::of_executable());
         let comm = call.check(engine.create(&engine.world(), b"\0OpenSHMEM"));
+        engine.name(&comm, "SHMEM_TEAM_WORLD");
         let world = Team::new(Members::all(comm.size()), comm);
         let [[_, size], [_, highest_level], [shortest, longest]] =
             call.check(world.extremes(engine, [size as u64, level as u64, data.len() as u64]));

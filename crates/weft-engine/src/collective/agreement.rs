@@ -218,9 +218,12 @@ impl Core {
     /// Looks for the disagreement that may be why this rank has waited so long.
     #[cold]
     pub(crate) fn audit_collectives(&mut self) {
+        if std::mem::replace(&mut self.executor.agreement.audited, self.order) == self.order {
+            return;
+        }
         // A collective with no run here, such as one on a GPU, may yet want its messages.
         let is_opaque = self.requests.pending().any(|(_, it)| it.phase == Phase::Running && it.run.is_none());
-        if is_opaque || std::mem::replace(&mut self.executor.agreement.audited, self.order) == self.order {
+        if is_opaque {
             return;
         }
         let runs: FxHashMap<_, _> = self.runs().map(|(id, run)| (run.key(), (id, run.signature))).collect();

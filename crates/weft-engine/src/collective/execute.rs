@@ -36,6 +36,10 @@ impl Executor {
         !self.calls.is_empty()
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.ready.is_empty() && self.calls.is_empty()
+    }
+
     /// A user's reduction that is due. Its collective goes on after `Core::step_done`.
     pub fn take_call(&mut self) -> Option<(RequestId, UserCall)> {
         self.calls.pop()

@@ -9,6 +9,7 @@ use weft_link::Link;
 
 use super::{Engine, Guard};
 use crate::Core;
+use crate::watch::Awaiting;
 
 /// After this many visits, one attends to all of the rank's work even if its own needs no waiting.
 const VISITS_PER_ROUND: u32 = 64;
@@ -16,8 +17,6 @@ const VISITS_PER_ROUND: u32 = 64;
 const BURSTS_PER_TEST: u32 = 64;
 
 const LONGEST_WATCHING_SLEEP: Duration = Duration::from_millis(1);
-/// A sleep of this length comes after a wait of a tenth of a second.
-const AUDITED_SLEEP: Duration = Duration::from_millis(25);
 
 impl Engine {
     /// Makes threads in [`wait`](Self::wait) look again, after a change that the engine cannot see.
@@ -32,7 +31,7 @@ impl Engine {
         let mut core = self.visit();
         loop {
             if let Some(value) = done(&mut core) {
-                core.set_attentive(false);
+                core.end_wait();
                 return value;
             }
             core = self.advance(core, &mut backoff);
@@ -50,7 +49,7 @@ impl Engine {
         loop {
             self.glance(&mut backoff);
             if let Some(value) = done() {
-                self.lock().set_attentive(false);
+                self.lock().end_wait();
                 return value;
             }
         }
@@ -63,7 +62,10 @@ impl Engine {
             return backoff.reset();
         }
         let pause = match backoff.pause() {
-            Pause::Sleep(limit) => Pause::Sleep(limit.min(LONGEST_WATCHING_SLEEP)),
+            Pause::Sleep(limit) => {
+                core.before_sleep(limit, Awaiting::Store);
+                Pause::Sleep(limit.min(LONGEST_WATCHING_SLEEP))
+            }
             pause => pause,
         };
         self.take_pause(core, pause, backoff);
@@ -115,9 +117,7 @@ impl Engine {
         if core.service() {
             return backoff.reset();
         }
-        if limit >= AUDITED_SLEEP {
-            core.audit_collectives();
-        }
+        core.before_sleep(limit, Awaiting::Engine);
         let slept = self.sleep(core, limit);
         let mut core = self.lock();
         if core.service() || !slept {

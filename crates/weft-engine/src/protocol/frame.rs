@@ -31,6 +31,8 @@ pub mod kind {
     pub const DISSENT: u32 = 10;
     /// About shared heaps, with a verb as the context.
     pub const HEAP: u32 = 12;
+    /// About whether the whole job is blocked, with a verb as the context.
+    pub const WATCH: u32 = 15;
     /// About GPU buffers, with a verb as the context.
     pub const DEVICE: u32 = 16;
     /// (action, runs), with a window as the context: a one-sided access.

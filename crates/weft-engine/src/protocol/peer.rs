@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use weft_link::Header;
 
 use crate::matching::Queue;
+use crate::watch::{Owed, Volume};
 use crate::window::Traffic;
 use crate::{Error, PeerId, RequestId};
 
@@ -44,7 +45,7 @@ pub struct Peer {
     /// The eager data that we may still send. It is zero once the peer is lost.
     pub credit: usize,
     /// The credit that we have yet to give back.
-    pub owed: usize,
+    pub owed: Owed,
     /// Frames that must keep their order.
     pub backlog: VecDeque<Outgoing>,
     pub posted: Queue,
@@ -58,6 +59,7 @@ pub struct Peer {
     /// Whether it is in the core's list of backlogged peers.
     pub backlogged: bool,
     pub lost: Option<Error>,
+    pub volume: Volume,
 }
 
 impl Peer {
@@ -70,8 +72,8 @@ impl Peer {
         let unexpected = std::mem::take(&mut self.unexpected);
         let mut traffic = std::mem::take(&mut self.traffic);
         traffic.abandon();
-        *self =
-            Self { unexpected, traffic, backlogged: self.backlogged, lost: Some(error), ..Self::default() };
+        let Self { backlogged, owed, volume, .. } = *self;
+        *self = Self { unexpected, traffic, backlogged, owed, volume, lost: Some(error), ..Self::default() };
     }
 }
 

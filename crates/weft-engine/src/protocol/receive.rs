@@ -4,7 +4,7 @@ use weft_link::{Frame, Header, Link};
 
 use super::ANY_PEER;
 use super::frame::{self, IS_EAGER, VOID, header, kind};
-use super::peer::{CREDIT_BATCH, Inflow, cost};
+use super::peer::{CREDIT_BATCH, Inflow};
 use crate::buffer::Region;
 use crate::collective::Fold;
 use crate::comm::Route;
@@ -169,13 +169,15 @@ impl Core {
 
     /// The message that a receive with these arguments would get, among those that have arrived.
     pub fn probe(&mut self, comm: &Comm, from: Option<u32>, tag: Option<i32>) -> Option<Status> {
-        let (_, entry) = self.find_arrival(source(comm, from), tag.unwrap_or(ANY_TAG))?;
+        let (route, tag) = *self.watch.probed.insert((source(comm, from), tag.unwrap_or(ANY_TAG)));
+        let (_, entry) = self.find_arrival(route, tag)?;
         Some(self.arrivals[entry.id as usize].status)
     }
 
     /// As [`probe`](Self::probe), and no other receive can get the message.
     pub fn claim(&mut self, comm: &Comm, from: Option<u32>, tag: Option<i32>) -> Option<(Message, Status)> {
-        let arrival = self.take_arrival(source(comm, from), tag.unwrap_or(ANY_TAG))?;
+        let (route, tag) = *self.watch.probed.insert((source(comm, from), tag.unwrap_or(ANY_TAG)));
+        let arrival = self.take_arrival(route, tag)?;
         Some((Message(arrival), self.arrivals[arrival as usize].status))
     }
 
@@ -228,6 +230,9 @@ impl Core {
         let status =
             |len: u64| Status { source: first, tag: second as i32, bytes: len as usize, cancelled: false };
         let send = RequestId::from_bits(first);
+        if matches!(kind, kind::ACCESS | kind::PUT | kind::REPLY) {
+            self.peers[peer].volume.one_sided += payload.len() as u64;
+        }
         match kind {
             kind::LONG => {
                 let [len] = frame::decode(payload);
@@ -251,6 +256,7 @@ impl Core {
             kind::RECALL => self.on_recall(peer, context, second as i32, first),
             kind::DISSENT => self.on_dissent([context, first, second], payload),
             kind::HEAP => self.on_heap_frame(peer, [context, first, second], payload),
+            kind::WATCH => self.on_wave_frame(peer, [context, first, second], payload),
             kind::DEVICE => self.on_device_frame(peer, [word, first, second], payload),
             kind::ACCESS => self.on_access(peer, [word, first, second], payload),
             kind::PUT => self.on_put(peer, [word, first, second], payload),
@@ -368,10 +374,11 @@ impl Core {
     #[inline(always)]
     pub(super) fn repay(&mut self, peer: PeerId, bytes: usize) {
         let state = &mut self.peers[peer];
-        state.owed += cost(bytes);
-        if state.owed >= CREDIT_BATCH {
-            let credit = std::mem::take(&mut state.owed);
-            self.send_control(peer, header(kind::CREDIT, 0, credit as u32, 0), &[]);
+        state.owed.add(bytes);
+        if state.owed.credit() as usize >= CREDIT_BATCH {
+            let owed = std::mem::take(&mut state.owed);
+            state.volume.eager += owed.bytes();
+            self.send_control(peer, header(kind::CREDIT, 0, owed.credit(), 0), &[]);
         }
     }
 }

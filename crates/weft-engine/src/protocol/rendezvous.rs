@@ -19,7 +19,13 @@ impl Core {
         let request = &mut self.requests[id];
         (request.transfer.partner, request.transfer.lent) = (send, lent);
         let may_be_on_gpu = source.is_some() || request.region.plain().is_none();
-        if !(may_be_on_gpu && self.accept_on_gpu(id, source) || self.accept_in_place(id)) {
+        let (peer, bytes) = (request.route.peer, request.transfer.end as u64);
+        self.peers[peer].volume.accepted += bytes;
+        if may_be_on_gpu && self.accept_on_gpu(id, source) {
+            self.peers[peer].volume.on_gpu += bytes;
+        } else if self.accept_in_place(id) {
+            self.peers[peer].volume.in_place += bytes;
+        } else {
             self.accept_chunks(id);
         }
     }
@@ -152,6 +158,7 @@ impl Core {
             transfer.end = offset;
         }
         let fetched = transfer.end < before;
+        self.peers[peer].volume.fetched += (before - transfer.end) as u64;
         self.complete_if_filled(id);
         fetched
     }

@@ -22,7 +22,7 @@ pub fn rust_entries(names: &[String]) -> String {
         for procedure in &procedures {
             for flavour in procedure.flavours() {
                 entries += &entry(procedure, flavour, abi, table.len(), names);
-                table.push(format!("Entry(entry{} as *const ())", table.len()));
+                table.push(format!("Entry::new(entry{} as *const ())", table.len()));
             }
         }
         let (module, length, table) = (abi.name(), table.len(), table.join(",\n"));

@@ -34,7 +34,9 @@ pub fn comm_compare(one: Handle<Comm>, other: Handle<Comm>, result: Out<Comparis
 }
 
 pub fn comm_set_name(comm: Handle<Comm>, name: Text) -> Result {
-    *comm.get()?.name.lock() = name.name().into();
+    let comm = comm.get()?;
+    *comm.name.lock() = name.name().into();
+    comm.engine.name(comm, &String::from_utf8_lossy(name.name()));
     Ok(())
 }
 

@@ -104,6 +104,7 @@ pub fn grequest_start(
     request: Slot<Request>,
 ) -> Result {
     let (complete, half_freed) = Default::default();
+    runtime::watch::expect_event();
     request.create(Request::General(General {
         query,
         free,
@@ -121,6 +122,7 @@ pub fn grequest_complete(handle: Handle<Request>) -> Result {
         return Err(handle.parameter.is(Class::Request, "not a generalised request"));
     };
     general.complete.store(true, Release);
+    runtime::watch::note_event();
     runtime::engine()?.wake();
     half_free(&request, general)
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use weft_engine::Engine;
+use weft_host::process::this_thread;
 
 use super::prelude::*;
 use super::{buffered, info, spawn};
@@ -13,7 +14,7 @@ const PROCESS_SETS: [&str; 2] = ["mpi://WORLD", "mpi://SELF"];
 
 struct World {
     session: Session,
-    main_thread: libc::pthread_t,
+    main_thread: usize,
     finalized: AtomicBool,
 }
 
@@ -21,11 +22,6 @@ static WORLD: OnceLock<World> = OnceLock::new();
 
 fn world() -> Result<&'static World> {
     WORLD.get().ok_or_else(|| Error::new(Class::Other, "MPI_Init has not been called"))
-}
-
-fn this_thread() -> libc::pthread_t {
-    // SAFETY: always safe.
-    unsafe { libc::pthread_self() }
 }
 
 fn members(engine: &Engine, process_set: &[u8]) -> Result<Group> {
@@ -39,17 +35,25 @@ fn members(engine: &Engine, process_set: &[u8]) -> Result<Group> {
 }
 
 /// The engine serves every thread level alike, so each is provided as asked.
+fn open_session(errhandler: HandlerSlot, level: ThreadLevel) -> Result<Session> {
+    if level == ThreadLevel::Multiple {
+        runtime::watch::allow_threads();
+    }
+    Ok(Session { engine: runtime::open()?, errhandler, level })
+}
+
 fn start_world(level: ThreadLevel) -> Result {
     if WORLD.get().is_some() {
         fail!(Other, "MPI has already been initialised");
     }
-    let session = Session { engine: runtime::open()?, errhandler: HandlerSlot::fatal(), level };
+    let session = open_session(HandlerSlot::fatal(), level)?;
     for (named, process_set) in [NamedComm::CommWorld, NamedComm::CommSelf].into_iter().zip(PROCESS_SETS) {
         // No string tag of the program's can contain a zero.
         let (engine, name) = (session.engine, [b"\0", process_set.as_bytes()].concat());
         let inner = engine.create(&members(engine, process_set.as_bytes())?.0, &name)?;
         let comm = Entry::predefine(named, Comm::new(engine, inner, session.errhandler.clone()));
         *comm.name.lock() = named.name().into();
+        engine.name(comm, named.name());
     }
     let environment = Entry::<Info>::find(Id::named(NamedInfo::InfoEnv)).expect("it is predefined");
     info::describe_environment(environment);
@@ -128,7 +132,7 @@ pub fn session_init(info: Handle<Info>, errhandler: Handle<Errhandler>, session:
                 }
             },
         };
-        session.create(Session { engine: runtime::open()?, errhandler: slot, level })
+        session.create(open_session(slot, level)?)
     };
     open().map_err(|error| error.on(handler))
 }

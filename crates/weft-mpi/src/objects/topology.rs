@@ -172,7 +172,7 @@ mod tests {
         assert_eq!(Cartesian::balance(2_095_133_040, 9).iter().product::<u32>(), 2_095_133_040);
         assert_eq!(Cartesian::balance(5040, 3), [21, 16, 15]);
         assert_eq!(Cartesian::balance(98784, 5), [14, 14, 9, 8, 7]);
-        assert_eq!(Cartesian::balance(1, 0), []);
+        assert!(Cartesian::balance(1, 0).is_empty());
     }
 
     #[test]

@@ -1,0 +1,73 @@
+//! Where a process posts its state for `weft status`.
+//!
+//! A board is a `memfd` with a known name, which others of the same user read through `/proc`. So it works
+//! under any launcher, needs no thread, can be read while its process is stopped, and leaves nothing behind.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde::{Deserialize, Serialize};
+
+use crate::State;
+
+const NAME: &str = "weft-status";
+/// How often to read a board that is being rewritten.
+const ATTEMPTS: usize = 3;
+
+/// What a board says.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Notice {
+    /// The same on all of a job's ranks.
+    pub job: String,
+    /// The job's number of ranks.
+    pub size: u32,
+    /// The executable's file name.
+    pub program: String,
+    /// The rank.
+    pub state: State,
+}
+
+/// This process's board.
+pub struct Board(File);
+
+impl Board {
+    /// An empty one.
+    pub fn open() -> io::Result<Self> {
+        Ok(Self(memfd_create(NAME, MemfdFlags::CLOEXEC)?.into()))
+    }
+
+    /// Replaces what it says.
+    pub fn post(&self, notice: &Notice) -> io::Result<()> {
+        let json = serde_json::to_vec(notice)?;
+        self.0.write_all_at(&json, 0)?;
+        self.0.set_len(json.len() as u64)
+    }
+}
+
+fn read(path: &Path) -> Option<Notice> {
+    let (mut file, mut json) = (File::open(path).ok()?, Vec::new());
+    file.read_to_end(&mut json).ok()?;
+    let mut notice: Notice = serde_json::from_slice(&json).ok()?;
+    let age = file.metadata().and_then(|file| file.modified()).ok()?.elapsed().unwrap_or(Duration::ZERO);
+    notice.state.calls.iter_mut().for_each(|call| call.seconds += age.as_secs_f64());
+    Some(notice)
+}
+
+/// The notices of all ranks on this node that this user may inspect.
+pub fn read_all() -> io::Result<Vec<Notice>> {
+    let link = format!("/memfd:{NAME} (deleted)");
+    let of_process = |process: fs::DirEntry| {
+        let pid: u32 = process.file_name().to_str()?.parse().ok()?;
+        let descriptors = fs::read_dir(process.path().join("fd")).ok()?.flatten().map(|entry| entry.path());
+        let mut boards =
+            descriptors.filter(|path| fs::read_link(path).is_ok_and(|to| to == Path::new(&link)));
+        // A forked child holds its parent's board.
+        boards
+            .find_map(|path| (0..ATTEMPTS).find_map(|_| read(&path)).filter(|notice| notice.state.pid == pid))
+    };
+    Ok(fs::read_dir("/proc")?.flatten().filter_map(of_process).collect())
+}
