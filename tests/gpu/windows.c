@@ -39,6 +39,26 @@ TEST(sizes_and_derived_types) {
     for (int step = 1; step <= 2; step++) put_get_and_accumulate(DEVICE, DEVICE, count, step);
 }
 
+TEST(requests_and_gaps_on_both_sides) {
+  enum { COUNT = 100003 };
+  Memory exposed = ints(DEVICE, 2 * COUNT, BLANK, 4), data = ints(DEVICE, 2 * COUNT, rank, 0);
+  Memory back = ints(DEVICE, 2 * COUNT, BLANK, 8);
+  MPI_Datatype even;
+  MPI_Request request;
+  MPI_Type_vector(COUNT, 1, 2, MPI_INT, &even);
+  MPI_Win win = expose(exposed);
+  MPI_Win_lock(MPI_LOCK_EXCLUSIVE, next, 0, win);
+  MPI_Put(data.at, 1, committed(&even), next, 1, 1, even, win);
+  MPI_Win_flush(next, win);
+  MPI_Rget(back.at, 2 * COUNT, MPI_INT, next, 0, 2 * COUNT, MPI_INT, win, &request);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+  int *got = taken(back);
+  CHECK_EACH(got, 2 * COUNT, i % 2 ? pattern(rank, i - 1) : BLANK);
+  MPI_Win_unlock(next, win);
+  MPI_Win_free(&win), MPI_Type_free(&even);
+  free(got), release(data), release(exposed);
+}
+
 TEST(gpu_data_and_an_allocated_window) {
   enum { COUNT = 70001 };
   Memory data = ints(DEVICE, COUNT, rank, 0), back = ints(DEVICE, COUNT, BLANK, 0);

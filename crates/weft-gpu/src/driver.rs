@@ -7,7 +7,7 @@ use crate::kernel::Work;
 pub type Handle = [u8; 64];
 
 /// An allocation of the program's in GPU memory.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Allocation {
     /// The context through which to reach it.
     pub context: u64,

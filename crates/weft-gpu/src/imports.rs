@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
+use weft_data::Layout;
 use weft_host::process::spawn_unsignalled;
 use weft_host::segment::Segment;
 
-use crate::driver::Context;
-use crate::{Export, HostStaging, lock};
+use crate::driver::{Allocation, Context};
+use crate::{Export, Gpu, HostStaging, Region, lock};
 
 /// How long a peer's buffer stays mapped after its last use.
 pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(1);
@@ -30,6 +31,16 @@ impl Import {
     /// Its address in this process.
     pub fn address(&self) -> u64 {
         self.address
+    }
+
+    /// Items that start `offset` bytes into it, on the GPU that has mapped it.
+    ///
+    /// # Safety
+    /// They lie in the peer's allocation, and this is held while the region is in use.
+    pub unsafe fn region(&self, gpu: &Arc<Gpu>, offset: isize, count: usize, layout: &Layout) -> Region {
+        // As memory that is not shareable, it is never exported, and writes to it are fenced for other GPUs.
+        let allocation = Allocation { ordered: true, ..Allocation::default() };
+        Region::new(gpu.clone(), allocation, self.address.wrapping_add_signed(offset as i64), count, layout)
     }
 }
 

@@ -4,6 +4,7 @@
 //! The protocols here are the short cuts between ranks of one node: [`transfer`] for messages, and
 //! [`allreduce`]. Operations that are ordered with the program's streams are in [`stream`].
 
+mod access;
 mod allreduce;
 mod note;
 pub mod stream;
@@ -70,6 +71,7 @@ impl From<weft_gpu::Error> for Error {
 /// What follows a kernel.
 #[derive(Clone, Copy)]
 enum Then {
+    Access(PeerId, RequestId),
     Transfer(RequestId, transfer::Kernel),
     Allreduce(allreduce::Key, allreduce::Kernel),
 }
@@ -122,6 +124,7 @@ impl Core {
             let then = *then;
             self.devices.kernels.pop_front();
             match then {
+                Then::Access(peer, request) => self.end_copy(peer, request, result),
                 Then::Transfer(id, kernel) => self.after_transfer_kernel(id, kernel, result),
                 Then::Allreduce(key, kernel) => self.after_allreduce_kernel(key, kernel, result),
             }

@@ -135,10 +135,13 @@ impl Engine {
                 Some(failed) => {
                     Err(Error::system("open a window", format_args!("rank {failed} has no memory for it")))
                 }
-                None => Ok((cards, segment)),
+                None if dynamic || cards.iter().all(|card| card.attachable != 0) => {
+                    Ok((cards, segment, Box::default()))
+                }
+                None => Ok((cards, segment, self.publish_part(&comm, start as *mut u8, len)?)),
             }
         });
-        let (cards, segment) = agreed.inspect_err(|_| self.lock().withdraw(card.id))?;
+        let (cards, segment, on_gpus) = agreed.inspect_err(|_| self.lock().withdraw(card.id))?;
         let target = |(rank, (card, wish)): (usize, (&Card, &Wish))| Target {
             peer: comm.group().peer(rank as u32),
             id: card.id,
@@ -149,7 +152,7 @@ impl Engine {
             control: Area { address: card.control, mapped: control(rank) },
         };
         let targets = cards.iter().zip(&wishes).enumerate().map(target).collect();
-        Ok(Window { comm, targets, dynamic, _segment: segment })
+        Ok(Window { comm, targets, dynamic, on_gpus, _segment: segment })
     }
 
     /// The first tenant's segment, passed down a binomial tree. A rank that has no segment passes that

@@ -143,6 +143,8 @@ pub struct Traffic {
     issued: u64,
     answered: u64,
     flushed: u64,
+    /// Kernels that are copying to or from the peer. Frames are in no order with them.
+    copying: u32,
     pub(super) pace: Pace,
     /// Whether the peer is in the core's list of those that may need a flush.
     listed: bool,
@@ -164,18 +166,18 @@ impl Traffic {
     }
 
     pub(super) fn is_settled(&self) -> bool {
-        self.issuing.is_empty() && self.awaited.is_empty()
+        self.issuing.is_empty() && self.awaited.is_empty() && self.copying == 0
     }
 
     #[inline(always)]
     pub(super) fn is_unflushed(&self) -> bool {
-        self.flushed < self.issued
+        self.flushed < self.issued || self.copying != 0
     }
 
     /// Once a reply has followed the first `issued` accesses, returns any failure so far.
     #[inline]
     pub(super) fn take_flushed(&mut self, issued: u64) -> Option<Option<Error>> {
-        (self.answered >= issued).then(|| {
+        (self.answered >= issued && self.copying == 0).then(|| {
             self.flushed = self.flushed.max(issued);
             self.fault.take()
         })
@@ -205,13 +207,48 @@ impl Core {
     /// Counts an access to `peer`, and returns its number.
     #[inline]
     fn count_access(&mut self, peer: PeerId) -> u64 {
+        let traffic = self.list_unflushed(peer);
+        traffic.issued += 1;
+        traffic.issued
+    }
+
+    #[inline]
+    fn list_unflushed(&mut self, peer: PeerId) -> &mut Traffic {
         self.call_helper();
         let traffic = &mut self.peers[peer].traffic;
-        traffic.issued += 1;
         if !std::mem::replace(&mut traffic.listed, true) {
             self.unflushed.push(peer);
         }
-        traffic.issued
+        traffic
+    }
+
+    /// The request of an access, which is `DONE` without a `cookie`.
+    fn open_access(&mut self, peer: PeerId, cookie: Option<u64>) -> Result<RequestId, Error> {
+        let Some(cookie) = cookie else { return Ok(RequestId::DONE) };
+        let (id, request) = self.requests.open(Phase::Accessing, Owner::Front, cookie)?;
+        (request.route, request.status) = (Route { peer, context: 0 }, Status::default());
+        Ok(id)
+    }
+
+    /// Counts an access that a kernel makes, and returns its request.
+    pub(crate) fn start_copy(&mut self, peer: PeerId, cookie: Option<u64>) -> Result<RequestId, Error> {
+        self.open_access(peer, cookie).inspect(|_| self.list_unflushed(peer).copying += 1)
+    }
+
+    pub(crate) fn end_copy(&mut self, peer: PeerId, request: RequestId, result: Result<(), Error>) {
+        self.peers[peer].traffic.copying -= 1;
+        match result {
+            Ok(()) => {}
+            Err(error) if request != RequestId::DONE && self.requests[request].owner == Owner::Front => {
+                self.requests[request].note(error);
+            }
+            // It stays unflushed, so that a flush reports it.
+            Err(error) => {
+                self.count_access(peer);
+                self.peers[peer].traffic.fault.get_or_insert(error);
+            }
+        }
+        self.end_access(request);
     }
 
     /// Sends a short put to one run, if nothing is ahead of it and there is room.
@@ -270,12 +307,8 @@ impl Core {
         if let Some(error) = &self.peers[peer].lost {
             return Err(error.clone());
         }
-        if let Some(cookie) = cookie {
-            let (id, request) = self.requests.open(Phase::Accessing, Owner::Front, cookie)?;
-            (request.route, request.status) = (Route { peer, context: 0 }, Status::default());
-            operation.request = id;
-        }
-        let id = operation.request;
+        let id = self.open_access(peer, cookie)?;
+        operation.request = id;
         operation.number = self.count_access(peer);
         self.peers[peer].traffic.issuing.push_back(operation);
         self.flush(peer);

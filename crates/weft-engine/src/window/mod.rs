@@ -24,6 +24,7 @@ pub use origin::{Access, Remote};
 pub(crate) use serve::Exposed;
 use weft_host::segment::Segment;
 
+use crate::device::Source;
 use crate::{Comm, Error, PeerId};
 
 /// The words that guard one rank's part of a window. All zeros is unlocked.
@@ -64,6 +65,8 @@ pub struct Window {
     comm: Comm,
     targets: Box<[Target]>,
     dynamic: bool,
+    /// Each rank's part as a GPU would map it. It is empty if all are host memory.
+    on_gpus: Box<[Source]>,
     /// Holds the control words, and the data of an allocated window: of the ranks on this node.
     _segment: Segment,
 }

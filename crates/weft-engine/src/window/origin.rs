@@ -210,6 +210,12 @@ impl Engine {
             Some(base) => base,
             None => {
                 let mut core = self.lock();
+                if let Some(part) = window.on_gpus.get(remote.rank as usize)
+                    && let Some(started) =
+                        core.access_on_gpu((target.peer, part), remote, (access, len), cookie)
+                {
+                    return started;
+                }
                 let Some(base) = core.find_in_heap(target) else {
                     return core.access_unmapped(target, remote, (access, len), cookie, self.is_crowded());
                 };
