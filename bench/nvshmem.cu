@@ -1,5 +1,5 @@
-// Times NVSHMEM's interface, on Weft or on NVIDIA's library. PE 0 prints the median of five samples of each
-// case.
+// Times NVSHMEM's interface, on Weft or on NVIDIA's library. For each case PE 0 prints its name, its bytes,
+// and the median of five samples in microseconds.
 //
 //   nvcc -O3 -arch=native -rdc=true --extended-lambda bench/nvshmem.cu -lnvshmem_device -lnvshmem_host
 //   CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=50 nvshmrun --mps -n 2 ./a.out
@@ -34,9 +34,9 @@ template <class Queue> void measure(const char *name, size_t bytes, int rounds, 
       nvshmem_global_exit(1);
   }
   std::sort(samples + 1, samples + 6);
-  double micros = samples[3] * 1000 / rounds;
-  if (nvshmem_my_pe() == 0)
-    printf("%-28s %10zu B %10.3f us %9.2f GB/s\n", name, bytes, micros, bytes / micros / 1000);
+  if (nvshmem_my_pe() != 0) return;
+  printf("result nvshmem-%s %zu any %.3f\n", name, bytes, samples[3] * 1000 / rounds);
+  fflush(stdout);
 }
 
 // PE 0 alone does `work`, in a loop in one kernel.
@@ -78,13 +78,13 @@ void signals(uint64_t *flags) {
     nvshmem_signal_wait_until(flag, NVSHMEM_CMP_EQ, number);
   };
   ping_pong(
-      "put with signal", 4, flags,
+      "put-signal", 4, flags,
       [] __device__(uint64_t *flag, uint64_t number, int pe) {
         nvshmem_int_put_signal((int *)flag + 64, (int *)flag + 128, 1, flag, number, NVSHMEM_SIGNAL_SET, pe);
       },
       wait);
   ping_pong(
-      "p, fence, signal", 4, flags,
+      "p-fence-signal", 4, flags,
       [] __device__(uint64_t *flag, uint64_t number, int pe) {
         nvshmem_int_p((int *)flag + 64, (int)number, pe);
         nvshmem_fence();
@@ -100,7 +100,7 @@ void signals(uint64_t *flags) {
   if (!mapped) return;
   ptrdiff_t across = (uint64_t *)nvshmem_ptr(flags, 1 - nvshmem_my_pe()) - flags;
   ping_pong(
-      "floor: fenced flag", 0, flags,
+      "floor-fenced-flag", 0, flags,
       [=] __device__(volatile uint64_t *flag, uint64_t number, int) {
         __threadfence(), flag[across] = number;
       },
@@ -111,26 +111,21 @@ void signals(uint64_t *flags) {
 }
 
 void transfers(char *to, char *from, size_t large) {
-  one_sided("thread put, quiet", 8, 1000, 1, 1,
-            [=] __device__ { nvshmem_putmem(to, from, 8, 1), nvshmem_quiet(); });
-  one_sided("thread put", 8, 1000, 1, 1, [=] __device__ { nvshmem_putmem(to, from, 8, 1); });
-  one_sided("thread put_nbi", 8, 1000, 1, 1, [=] __device__ { nvshmem_putmem_nbi(to, from, 8, 1); });
-  one_sided("thread get", 8, 1000, 1, 1, [=] __device__ { nvshmem_getmem(to, from, 8, 1); });
-  one_sided("thread get_nbi", 8, 1000, 1, 1, [=] __device__ { nvshmem_getmem_nbi(to, from, 8, 1); });
-  one_sided("thread fetch_add", 4, 1000, 1, 1,
+  one_sided("put-quiet", 8, 1000, 1, 1, [=] __device__ { nvshmem_putmem(to, from, 8, 1), nvshmem_quiet(); });
+  one_sided("put", 8, 1000, 1, 1, [=] __device__ { nvshmem_putmem(to, from, 8, 1); });
+  one_sided("put-nbi", 8, 1000, 1, 1, [=] __device__ { nvshmem_putmem_nbi(to, from, 8, 1); });
+  one_sided("get", 8, 1000, 1, 1, [=] __device__ { nvshmem_getmem(to, from, 8, 1); });
+  one_sided("get-nbi", 8, 1000, 1, 1, [=] __device__ { nvshmem_getmem_nbi(to, from, 8, 1); });
+  one_sided("fetch-add", 4, 1000, 1, 1,
             [=] __device__ { *(volatile int *)to = nvshmem_int_atomic_fetch_add((int *)from, 1, 1); });
   const size_t TOTAL = 1 << 20;
   for (size_t piece : {TOTAL / 1024, TOTAL}) {
-    one_sided(piece == TOTAL ? "block put, whole" : "block put, 1 KiB pieces", TOTAL, 20, 1, 1024,
-              [=] __device__ {
-                for (size_t at = 0; at < TOTAL; at += piece)
-                  nvshmemx_putmem_block(to + at, from + at, piece, 1);
-              });
-    one_sided(piece == TOTAL ? "block get, whole" : "block get, 1 KiB pieces", TOTAL, 20, 1, 1024,
-              [=] __device__ {
-                for (size_t at = 0; at < TOTAL; at += piece)
-                  nvshmemx_getmem_block(to + at, from + at, piece, 1);
-              });
+    one_sided(piece == TOTAL ? "block-put" : "block-put-in-pieces", TOTAL, 20, 1, 1024, [=] __device__ {
+      for (size_t at = 0; at < TOTAL; at += piece) nvshmemx_putmem_block(to + at, from + at, piece, 1);
+    });
+    one_sided(piece == TOTAL ? "block-get" : "block-get-in-pieces", TOTAL, 20, 1, 1024, [=] __device__ {
+      for (size_t at = 0; at < TOTAL; at += piece) nvshmemx_getmem_block(to + at, from + at, piece, 1);
+    });
   }
   // One kernel for each round, as for the copy.
   const size_t SHARE = 64 << 10;
@@ -139,27 +134,27 @@ void transfers(char *to, char *from, size_t large) {
       while (nvshmem_my_pe() == 0 && rounds--) kernel<<<large / SHARE, 512, 0, stream>>>(work);
     });
   };
-  spread("block puts, whole GPU", [=] __device__ {
+  spread("grid-put", [=] __device__ {
     nvshmemx_putmem_nbi_block(to + blockIdx.x * SHARE, from + blockIdx.x * SHARE, SHARE, 1);
   });
-  spread("block gets, whole GPU", [=] __device__ {
+  spread("grid-get", [=] __device__ {
     nvshmemx_getmem_nbi_block(to + blockIdx.x * SHARE, from + blockIdx.x * SHARE, SHARE, 1);
   });
-  measure("floor: device copy", large, 10, [=](int rounds) {
+  measure("floor-copy", large, 10, [=](int rounds) {
     while (nvshmem_my_pe() == 0 && rounds--)
       cudaMemcpyAsync(to, from, large, cudaMemcpyDeviceToDevice, stream);
   });
 }
 
 void collectives(float *to, float *from, size_t large) {
-  measure("floor: empty kernel", 0, 500, [](int rounds) {
+  measure("floor-launch", 0, 500, [](int rounds) {
     while (rounds--) kernel<<<1, 1, 0, stream>>>([] __device__ {});
   });
-  measure("barrier on a stream", 0, 500, [](int rounds) {
+  measure("stream-barrier", 0, 500, [](int rounds) {
     while (rounds--) nvshmemx_barrier_all_on_stream(stream);
   });
   for (size_t bytes = 4; bytes <= large / 4; bytes *= 4) {
-    measure("sum on a stream", bytes,
+    measure("stream-sum", bytes,
             bytes <= 1 << 16   ? 200
             : bytes <= 1 << 20 ? 20
                                : 2,

@@ -165,7 +165,8 @@ void the_same_call_many_times() {
 
 int main(int count, char **arguments) {
   return run_tests(count, arguments,
-                   {TEST(rows_and_columns), TEST(barriers_complete_puts), TEST(a_kernels_barrier_meets_a_streams), TEST(spreading),
-                    TEST(sums_of_any_length), TEST(each_kind_of_number), TEST(a_captured_graph_replays),
+                   {TEST(rows_and_columns), TEST(barriers_complete_puts),
+                    TEST(a_kernels_barrier_meets_a_streams), TEST(spreading), TEST(sums_of_any_length),
+                    TEST(each_kind_of_number), TEST(a_captured_graph_replays),
                     TEST(the_same_call_many_times)});
 }

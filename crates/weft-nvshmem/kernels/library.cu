@@ -89,8 +89,9 @@ KERNEL run_barrier(u64 team, u64 complete) {
   barrier<Grid, 0>("", team, complete);
 }
 
-// `meet` for a team that takes one step, with a thread for each other member. Most of a barrier's time is cache
-// misses, so this is short, and reads neither the state nor the team. `pitch` is from one member's heap to the next.
+// `meet` for a team that takes one step, with a thread for each other member. Most of a barrier's time is
+// cache misses, so this is short, and reads neither the state nor the team. `pitch` is from one member's heap
+// to the next.
 KERNEL run_short_barrier(Channel *channel, i64 pitch, i64 me, i64 size) {
   follow();
   i64 steps = threadIdx.x + 1;

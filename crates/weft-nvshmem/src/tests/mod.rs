@@ -1,12 +1,14 @@
 //! The host's logic, with threads for PEs and host memory for GPUs. The tests play the kernels' part.
 
 mod device;
+mod nodes;
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use weft_boot::UniqueId;
+use weft_engine::Group;
 use weft_gpu::device::Reach;
 use weft_host::settings::Switch;
 
@@ -25,11 +27,22 @@ const LIMIT: usize = 100 << 20;
 
 /// Runs `program` on three PEs, each on the GPU that `card` gives it, and returns what their services said.
 fn job(card: fn(u32) -> u128, across: Reach, mapping: Switch, program: fn(&Pe)) -> Vec<News> {
-    let (id, (tell, told), (report, reports)) = (UniqueId::draw().unwrap(), mpsc::channel(), mpsc::channel());
-    for rank in 0..3 {
-        let (tell, report) = (tell.clone(), report.clone());
+    let id = UniqueId::draw().unwrap();
+    job_of((3, move |rank| Session::of_id(&id, rank, 3)), card, across, mapping, program)
+}
+
+fn job_of(
+    (size, meet): (u32, impl Fn(u32) -> Result<(Session, Group)> + Clone + Send + 'static),
+    card: fn(u32) -> u128,
+    across: Reach,
+    mapping: Switch,
+    program: fn(&Pe),
+) -> Vec<News> {
+    let ((tell, told), (report, reports)) = (mpsc::channel(), mpsc::channel());
+    for rank in 0..size {
+        let (tell, report, meet) = (tell.clone(), report.clone(), meet.clone());
         let run = move || -> Result {
-            let world = Arc::new(World::new(Session::of_id(&id, rank, 3)?)?);
+            let world = Arc::new(World::new(meet(rank)?)?);
             let device = Arc::new(HostDevice::new(card(rank), across));
             let pe =
                 Arc::new(Pe::start(world.clone(), device.clone(), &Options { mapping, limit: Some(LIMIT) })?);
@@ -44,7 +57,7 @@ fn job(card: fn(u32) -> u128, across: Reach, mapping: Switch, program: fn(&Pe)) 
         std::thread::spawn(move || report.send(run().map_err(|error| error.to_string())));
     }
     drop(report);
-    (0..3).for_each(|_| assert_eq!(reports.recv_timeout(Duration::from_secs(60)), Ok(Ok(()))));
+    (0..size).for_each(|_| assert_eq!(reports.recv_timeout(Duration::from_secs(60)), Ok(Ok(()))));
     told.try_iter().collect()
 }
 

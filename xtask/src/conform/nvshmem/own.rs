@@ -1,6 +1,7 @@
 //! The programs in `tests/nvshmem`.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -24,6 +25,11 @@ const MISTAKES: [(&str, i32, &str); 7] = [
     ("kernel-address", 1, "nvshmemx_int_get_block on PE 1: the 4 bytes at"),
     ("exit", 7, "a kernel on PE 1 called nvshmem_global_exit"),
 ];
+
+const ON_A_NODE: &str = r#"#!/usr/bin/env -S unshare --map-root-user --mount sh
+echo $((WEFT_RANK / 2)) > "$0.$WEFT_RANK"
+mount --bind "$0.$WEFT_RANK" /proc/sys/kernel/random/boot_id && exec "$1"
+"#;
 
 fn source(name: &str) -> PathBuf {
     root().join("tests/nvshmem").join(name)
@@ -49,6 +55,7 @@ pub fn suite(weft: &Library, tally: &mut Tally) -> Result<()> {
     for (name, built) in names.into_iter().zip(in_parallel(builds.into())) {
         tally.check(&format!("compile {name}.cu"), || built);
     }
+    tally.check("the CMake targets", || build_with_cmake(&bench));
     if bench.gpus == 0 {
         return Ok(());
     }
@@ -61,6 +68,9 @@ pub fn suite(weft: &Library, tally: &mut Tally) -> Result<()> {
                     .map(drop)
             });
         }
+    }
+    for name in &names[..2] {
+        tally.check(&format!("{name} on 4 PEs of two nodes"), || on_two_nodes(&bench, name));
     }
     for (mistake, status, text) in MISTAKES {
         tally.check(&format!("the mistake {mistake}"), || {
@@ -86,6 +96,28 @@ pub fn suite(weft: &Library, tally: &mut Tally) -> Result<()> {
     Ok(())
 }
 
+/// Each PE is shown the boot id of one of two nodes, so it maps some PEs and reaches others through the host.
+fn on_two_nodes(bench: &Bench, name: &str) -> Result<()> {
+    let script = bench.folder.join("on-a-node");
+    fs::write(&script, ON_A_NODE)?;
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755))?;
+    capture(bench.job(4, "on-a-node").arg(bench.folder.join(name)).env("WEFT_INTERFACES", "lo")).map(drop)
+}
+
+/// Builds `mistakes.cu` through the CMake targets.
+fn build_with_cmake(bench: &Bench) -> Result<()> {
+    let (mut cmake, build) = (Command::new("cmake"), bench.folder.join("cmake"));
+    cmake.arg("--fresh").arg("-S").arg(source("")).arg("-B").arg(&build);
+    // PyPI's toolkit has no `libcudart.so` for CMake to find.
+    let runtime = Some(bench.cuda.join("lib/libcudart.so.13")).filter(|path| path.exists());
+    cmake.args(runtime.map(|path| format!("-DCUDA_CUDART={}", path.display())));
+    cmake.env("CUDACXX", bench.cuda.join("bin/nvcc")).env("CMAKE_PREFIX_PATH", &bench.weft.prefix);
+    capture(
+        cmake.env("CUDAARCHS", "90").env("CUDAFLAGS", format!("-L{}", bench.cuda.join("lib").display())),
+    )?;
+    capture(Command::new("cmake").arg("--build").arg(build)).map(drop)
+}
+
 /// How often a job that ends with `status` has said `text`, which is at least once.
 fn says(job: &mut Command, status: i32, text: &str) -> Result<usize> {
     let output = job.output()?;
@@ -98,10 +130,14 @@ fn says(job: &mut Command, status: i32, text: &str) -> Result<usize> {
     Ok(said.matches(text).count())
 }
 
-/// PyPI has CUDA 11.8's compiler only as NVRTC and `ptxas`, so this covers the header's device code.
+/// PyPI has CUDA 11.8's compiler only as NVRTC and `ptxas`, which take the header's device code, and
+/// conda-forge's begins at 12.0. The host's compiler takes the rest, with 11.8's headers.
 fn compile_for_pascal(bench: &Bench, ptx: &Path) -> Result<()> {
     let cuda = wheels("cuda-11", &CUDA_11)?.join("nvidia");
     let includes = [bench.weft.prefix.join("include"), cuda.join("cuda_runtime/include")];
+    let mut host = Command::new("c++");
+    host.args(["-fsyntax-only", "-Wall", "-Werror", "-xc++"]).arg(includes[0].join("nvshmem.h"));
+    capture(host.arg("-isystem").arg(&includes[1]).arg("-isystem").arg(cuda.join("cuda_nvcc/include")))?;
     fs::write(ptx, Nvrtc::load()?.compile(&source("module.cu"), &includes)?)?;
     let mut ptxas = Command::new(cuda.join("cuda_nvcc/bin/ptxas"));
     capture(ptxas.arg("-arch=sm_60").arg(ptx).arg("-o").arg(ptx.with_extension("cubin"))).map(drop)

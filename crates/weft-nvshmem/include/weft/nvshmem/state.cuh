@@ -69,7 +69,7 @@ struct Channel {
 
 struct alignas(512) TeamArea {
   Team team;
-  u64 exchanges; // short reductions done
+  u64 exchanges;                 // short reductions done
   alignas(256) u32 gates[32][2]; // by the member that opens them; see `gate.rs`
   alignas(512) Channel channels[CHANNELS];
   u64 scratch[SCRATCH / 8];
