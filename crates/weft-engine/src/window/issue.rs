@@ -144,12 +144,12 @@ pub struct Traffic {
     answered: u64,
     flushed: u64,
     /// Kernels that are copying to or from the peer. Frames are in no order with them.
-    copying: u32,
+    pub(super) copying: u32,
     pub(super) pace: Pace,
     /// Whether the peer is in the core's list of those that may need a flush.
     listed: bool,
     /// The first failure of an access that had no request to report it.
-    fault: Option<Error>,
+    pub(super) fault: Option<Error>,
     /// A failure in serving the peer, which the next reply reports.
     pub(super) refused: Option<Error>,
 }
@@ -206,14 +206,14 @@ impl Traffic {
 impl Core {
     /// Counts an access to `peer`, and returns its number.
     #[inline]
-    fn count_access(&mut self, peer: PeerId) -> u64 {
+    pub(super) fn count_access(&mut self, peer: PeerId) -> u64 {
         let traffic = self.list_unflushed(peer);
         traffic.issued += 1;
         traffic.issued
     }
 
     #[inline]
-    fn list_unflushed(&mut self, peer: PeerId) -> &mut Traffic {
+    pub(super) fn list_unflushed(&mut self, peer: PeerId) -> &mut Traffic {
         self.call_helper();
         let traffic = &mut self.peers[peer].traffic;
         if !std::mem::replace(&mut traffic.listed, true) {
@@ -223,32 +223,11 @@ impl Core {
     }
 
     /// The request of an access, which is `DONE` without a `cookie`.
-    fn open_access(&mut self, peer: PeerId, cookie: Option<u64>) -> Result<RequestId, Error> {
+    pub(super) fn open_access(&mut self, peer: PeerId, cookie: Option<u64>) -> Result<RequestId, Error> {
         let Some(cookie) = cookie else { return Ok(RequestId::DONE) };
         let (id, request) = self.requests.open(Phase::Accessing, Owner::Front, cookie)?;
         (request.route, request.status) = (Route { peer, context: 0 }, Status::default());
         Ok(id)
-    }
-
-    /// Counts an access that a kernel makes, and returns its request.
-    pub(crate) fn start_copy(&mut self, peer: PeerId, cookie: Option<u64>) -> Result<RequestId, Error> {
-        self.open_access(peer, cookie).inspect(|_| self.list_unflushed(peer).copying += 1)
-    }
-
-    pub(crate) fn end_copy(&mut self, peer: PeerId, request: RequestId, result: Result<(), Error>) {
-        self.peers[peer].traffic.copying -= 1;
-        match result {
-            Ok(()) => {}
-            Err(error) if request != RequestId::DONE && self.requests[request].owner == Owner::Front => {
-                self.requests[request].note(error);
-            }
-            // It stays unflushed, so that a flush reports it.
-            Err(error) => {
-                self.count_access(peer);
-                self.peers[peer].traffic.fault.get_or_insert(error);
-            }
-        }
-        self.end_access(request);
     }
 
     /// Sends a short put to one run, if nothing is ahead of it and there is room.
@@ -377,7 +356,7 @@ impl Core {
         self.link.send(peer, header, frame).then_some(len)
     }
 
-    fn end_access(&mut self, request: RequestId) {
+    pub(super) fn end_access(&mut self, request: RequestId) {
         if request == RequestId::DONE { self.stir() } else { self.complete(request) }
     }
 

@@ -3,9 +3,11 @@
 //! An access takes the first of these paths that is open to it:
 //! 1. loads and stores, where the target's memory is mapped here, or lies in its shared heap;
 //! 2. cross-memory attach, for contiguous puts and gets while the target seems busy, if that overtakes nothing;
-//! 3. frames, which the target serves in order, on its helper thread if the program is elsewhere.
+//! 3. a kernel, for puts and gets between a GPU buffer and GPU memory that can be mapped;
+//! 4. frames, which the target serves in order, on its helper thread if the program is elsewhere.
 
 mod action;
+mod copying;
 mod create;
 mod issue;
 mod origin;
