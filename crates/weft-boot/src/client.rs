@@ -1,7 +1,6 @@
 //! A rank's connection to `weft run`.
 
 use std::io::{self, Read};
-use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::{Mutex, PoisonError};
@@ -9,10 +8,10 @@ use std::sync::{Mutex, PoisonError};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::FileType;
 use rustix::io::retry_on_intr;
-use rustix::net::SendFlags;
 use rustix::process::Pid;
 use weft_host::process::{is_own_user, socket_peer};
 
+use crate::talk::send_all;
 use crate::wire::{self, Reply, Request, Seat, Ticket};
 use crate::{BootError, Launcher};
 
@@ -87,14 +86,6 @@ impl Launcher for Client {
     }
 }
 
-pub(crate) fn send_all(socket: impl AsFd, mut bytes: &[u8]) -> io::Result<()> {
-    while !bytes.is_empty() {
-        // The program owns its signals, so a dead peer must not raise SIGPIPE.
-        bytes = &bytes[retry_on_intr(|| rustix::net::send(&socket, bytes, SendFlags::NOSIGNAL))?..];
-    }
-    Ok(())
-}
-
 /// Connects, and checks the listener's owner before the key is shown: anyone may bind a free abstract name.
 pub(crate) fn connect(socket: &str) -> io::Result<UnixStream> {
     let stream = UnixStream::connect_addr(&SocketAddr::from_abstract_name(socket)?)?;
@@ -113,7 +104,7 @@ fn unexpected(reply: Option<Reply>) -> BootError {
 
 /// C holds back 4 KiB of output to a pipe, which would be lost when a failed job's ranks are killed.
 /// Programs written for other MPIs count on their lines appearing as they are printed.
-fn buffer_stdout_by_line() {
+pub(crate) fn buffer_stdout_by_line() {
     unsafe extern "C" {
         static stdout: *mut libc::FILE;
         fn __fbufsize(stream: *mut libc::FILE) -> usize;

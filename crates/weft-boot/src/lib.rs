@@ -2,11 +2,14 @@
 //! Also how jobs find and start each other.
 
 mod client;
+mod directory;
+mod door;
 pub mod foreign;
 pub mod names;
 pub mod port;
 mod rendezvous;
 pub mod spawn;
+mod talk;
 pub mod wire;
 
 use std::io::{self, Write};
@@ -22,12 +25,15 @@ use wire::{Seat, Ticket};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum BootError {
-    /// Another MPI's launcher started this process as one of several.
+    /// A launcher that offers neither PMI nor PMIx started this process as one of several.
     #[error(
-        "this program was started by {} ({}), a launcher that Weft cannot talk to; \
-         start it with Weft's own `mpiexec` or `weft run`", .0.launcher, .0.evidence
+        "this program was started by {} ({}), which offers it neither PMI nor PMIx; \
+         start it with `weft run`, `srun --mpi=pmi2` or `srun --mpi=pmix`", .0.launcher, .0.evidence
     )]
     Foreign(Foreign),
+    /// Another launcher started this process, and talking to it has failed.
+    #[error("cannot talk to {} ({}): {cause}", .0.launcher, .0.evidence, cause = .1)]
+    Pmi(Foreign, #[source] io::Error),
     /// The variable that names the launcher has been altered.
     #[error("{} does not hold what `weft run` puts there; unset it to run as one rank", Ticket::VARIABLE)]
     BadTicket,
@@ -56,7 +62,7 @@ trait Launcher: Send + Sync {
     fn process(&self) -> Option<Pid> {
         None
     }
-    /// Returns whether the launcher took the message, and so will print it.
+    /// Returns whether the message has been printed, or will be.
     fn abort(&self, code: i32, why: &str) -> bool;
 }
 
@@ -73,7 +79,7 @@ impl Job {
         let lookup = |name: &str| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
         let ticket = lookup(Ticket::VARIABLE).filter(|text| !text.is_empty());
         if let Some(foreign) = foreign::detect(lookup, ticket.is_some()) {
-            return Err(BootError::Foreign(foreign));
+            return foreign::join(foreign, &lookup);
         }
         let Some(ticket) = ticket else { return Job::alone() };
         match Client::join(&Ticket::parse(&ticket).ok_or(BootError::BadTicket)?)? {
@@ -135,9 +141,14 @@ impl Job {
     /// rank's name; if another rank has died or aborted first, that is reported instead.
     pub fn abort(&self, code: i32, why: &str) {
         if !self.launcher.as_ref().is_some_and(|launcher| launcher.abort(code, why)) {
-            let line = format!("weft: rank {} aborted the job: {why}\n", self.seat.rank);
-            // With standard error gone there is nobody left to tell.
-            let _ = io::stderr().write_all(line.as_bytes());
+            announce_abort(self.seat.rank, why);
         }
     }
+}
+
+fn announce_abort(rank: u32, why: &str) {
+    let host = weft_link::node::host_name();
+    // With standard error gone there is nobody left to tell.
+    let _ =
+        io::stderr().write_all(format!("weft: rank {rank} on {host} aborted the job: {why}\n").as_bytes());
 }

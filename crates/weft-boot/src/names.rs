@@ -7,12 +7,13 @@ use std::thread::JoinHandle;
 
 use weft_host::process::spawn_unsignalled;
 
-use crate::client::{connect, send_all};
-use crate::port::Port;
+use crate::client::connect;
+use crate::door::Door;
+use crate::talk::send_all;
 
 /// A name that is published until this is dropped.
 pub struct Published {
-    port: Arc<Port>,
+    door: Arc<Door>,
     server: Option<JoinHandle<()>>,
 }
 
@@ -22,15 +23,15 @@ fn socket(service: &[u8]) -> String {
 
 /// Fails with `AddrInUse` if the name is taken.
 pub fn publish(service: &[u8], value: Vec<u8>) -> io::Result<Published> {
-    let port = Arc::new(Port::at(socket(service))?);
-    let served = port.clone();
+    let door = Arc::new(Door::at(&socket(service))?);
+    let served = door.clone();
     let server = spawn_unsignalled("weft-name", move || {
-        while let Ok(caller) = served.admit() {
+        while let Ok(caller) = served.accept(None) {
             // A caller that has gone wants no answer.
-            let _ = caller.map(|caller| send_all(caller, &value));
+            let _ = send_all(caller, &value);
         }
     })?;
-    Ok(Published { port, server: Some(server) })
+    Ok(Published { door, server: Some(server) })
 }
 
 /// Fails with `ConnectionRefused` if the name is not published.
@@ -42,7 +43,7 @@ pub fn look_up(service: &[u8]) -> io::Result<Vec<u8>> {
 impl Drop for Published {
     fn drop(&mut self) {
         // The name is free again once the server has let go of the socket.
-        if self.port.close().is_ok() {
+        if self.door.close().is_ok() {
             let _ = self.server.take().map(JoinHandle::join);
         }
     }

@@ -1,39 +1,47 @@
-//! Ports, at which the leaders of two jobs meet. They are abstract Unix sockets, open to one user.
+//! Ports, at which the leaders of two jobs meet. A port's name is its socket on its own node and, if it is open to
+//! the network, a dot and its address.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::net::SocketAddr;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, Shutdown};
-use weft_host::process::{is_own_user, random, socket_peer};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+use rustix::net::{SocketAddrAny, getpeername, getsockname};
+use weft_host::process::random;
 
-use crate::client::{connect, send_all};
+use crate::client::connect;
+use crate::door::{Address, Door, job_spans_nodes, network_is_named};
+pub use crate::talk::Idle;
+use crate::talk::{for_at_most, receive, send};
 
 const PREFIX: &str = "weft-port-";
-/// Enough for the cards of a million ranks.
-const MESSAGE_LIMIT: usize = 64 << 20;
-const IDLE_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
-/// Called every few milliseconds of a wait. An error ends the wait.
-pub type Idle<'a> = &'a mut dyn FnMut() -> io::Result<()>;
+/// How long a caller waits to be accepted, unless it says otherwise.
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// A socket that other jobs can connect to.
 pub struct Port {
-    listener: UnixListener,
+    door: Door,
     name: String,
 }
 
 impl Port {
-    /// Opens a port with a new name.
+    /// Opens a port with a new name. Other nodes can call if this job has several, or `WEFT_INTERFACES` is set.
     pub fn open() -> io::Result<Port> {
-        Port::at(format!("{PREFIX}{:032x}", u128::from_ne_bytes(random()?)))
+        Port::new(job_spans_nodes() == Some(true) || network_is_named())
     }
 
-    pub(crate) fn at(name: String) -> io::Result<Port> {
-        Ok(Port { listener: UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?, name })
+    /// Opens one that other nodes can call, or cannot.
+    pub fn new(on_the_network: bool) -> io::Result<Port> {
+        let mut name = format!("{PREFIX}{:032x}", u128::from_ne_bytes(random()?));
+        let mut door = Door::at(&name)?;
+        if on_the_network {
+            door.listen()?;
+        }
+        name.extend(door.address().map(|address| format!(".{}", BASE64.encode(address.to_bytes()))));
+        Ok(Port { door, name })
     }
 
     /// What others pass to [`Line::connect`].
@@ -44,90 +52,97 @@ impl Port {
     /// Waits for the next caller. Threads that wait at one port may wait on without `idle`.
     pub fn accept(&self, idle: Idle) -> io::Result<Line> {
         loop {
-            wait(self.listener.as_fd(), idle)?;
-            if let Some(stream) = self.admit()? {
-                return Ok(Line { stream, speaks_first: false });
+            let socket = self.door.accept(Some(&mut *idle))?;
+            // A caller that has given up does not return the greeting.
+            if send(&socket, &[]).and_then(|()| receive(&socket, idle)).is_ok() {
+                return Ok(Line { socket, speaks_first: false });
             }
         }
     }
 
-    /// Blocks for a connection, and drops it if it is another user's.
-    pub(crate) fn admit(&self) -> io::Result<Option<UnixStream>> {
-        let (stream, _) = self.listener.accept()?;
-        Ok(is_own_user(&socket_peer(&stream)?).then_some(stream))
-    }
-
     /// Turns new callers away, and makes a thread that waits for one fail.
     pub fn close(&self) -> io::Result<()> {
-        Ok(rustix::net::shutdown(&self.listener, Shutdown::Both)?)
+        self.door.close()
     }
+}
+
+/// Whether a port that is closed to other nodes can be reached from here.
+pub fn is_on_this_node(port: &[u8]) -> bool {
+    str::from_utf8(port).is_ok_and(|name| connect(name).is_ok())
+}
+
+/// A port's name without its key, for messages.
+pub fn public_name(port: &[u8]) -> &[u8] {
+    let public = port.split(|&byte| byte == b'.').next().filter(|name| name.starts_with(PREFIX.as_bytes()));
+    public.unwrap_or(port)
 }
 
 /// A connection between two leaders.
 pub struct Line {
-    stream: UnixStream,
+    socket: OwnedFd,
     /// One side listens first, so that long messages cannot block each other.
     speaks_first: bool,
 }
 
 impl Line {
-    /// Calls a port. The first [`swap`](Self::swap) waits until the call is accepted.
-    pub fn connect(port: &[u8]) -> io::Result<Line> {
+    /// Calls a port, and waits until the call is accepted or `patience` is over.
+    pub fn connect(port: &[u8], patience: Duration, idle: Idle) -> io::Result<Line> {
         let name = str::from_utf8(port.trim_ascii()).ok().filter(|name| name.starts_with(PREFIX));
         let name = name.ok_or_else(|| io::Error::other("it is not the name of one of Weft's ports"))?;
-        Ok(Line { stream: connect(name)?, speaks_first: true })
+        let (name, address) = name.split_once('.').unwrap_or((name, ""));
+        let address = BASE64.decode(address).ok().and_then(|bytes| Address::from_bytes(&bytes));
+        let mut in_time = for_at_most(patience);
+        let idle: Idle = &mut || in_time().and_then(|()| idle());
+        let socket = match (connect(name), address) {
+            (Ok(stream), _) => stream.into(),
+            (Err(_), Some(address)) => address.call(idle)?,
+            (Err(error), None) if error.kind() == ErrorKind::ConnectionRefused => {
+                return Err(io::Error::other(
+                    "there is none on this node; a job of one node opens ports to others only if WEFT_INTERFACES is set",
+                ));
+            }
+            (Err(error), None) => return Err(error),
+        };
+        receive(&socket, idle).and_then(|_| send(&socket, &[]))?;
+        Ok(Line { socket, speaks_first: true })
     }
 
     /// Meets the process that calls this on the other end of `socket`. Only ports' names cross that.
     pub fn through(socket: BorrowedFd, idle: Idle) -> io::Result<Line> {
-        let port = Port::open()?;
+        let host = |end: SocketAddrAny| SocketAddr::try_from(end).ok().map(|end| end.ip().to_canonical());
+        let ends = host(getsockname(socket)?).zip(getpeername(socket)?.and_then(host));
+        let port = Port::new(ends.is_some_and(|(ours, theirs)| ours != theirs && !theirs.is_loopback()))?;
         send(socket, port.name.as_bytes())?;
         let theirs = receive(socket, idle)?;
         if port.name.as_bytes() > theirs.as_slice() {
-            return Line::connect(&theirs);
+            return Line::connect(&theirs, PATIENCE, idle);
         }
-        port.accept(idle)
+        let mut in_time = for_at_most(PATIENCE);
+        port.accept(&mut || in_time().and_then(|()| idle()))
     }
 
     /// Gives a message, and returns the other side's.
     pub fn swap(&self, message: &[u8], idle: Idle) -> io::Result<Vec<u8>> {
-        let socket = self.stream.as_fd();
         if self.speaks_first {
-            return send(socket, message).and_then(|()| receive(socket, idle));
+            return send(&self.socket, message).and_then(|()| receive(&self.socket, idle));
         }
-        receive(socket, idle).and_then(|theirs| send(socket, message).map(|()| theirs))
+        receive(&self.socket, idle).and_then(|theirs| send(&self.socket, message).map(|()| theirs))
     }
 }
 
-fn wait(socket: BorrowedFd, idle: Idle) -> io::Result<()> {
-    loop {
-        match poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&IDLE_INTERVAL)) {
-            Ok(0) | Err(Errno::INTR) => idle()?,
-            ready => return Ok(ready.map(drop)?),
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_caller_that_has_given_up_is_passed_over() {
+        let port = Port::new(false).unwrap();
+        let call = |patience| Line::connect(port.name().as_bytes(), patience, &mut || Ok(()));
+        assert_eq!(call(Duration::from_millis(10)).err().unwrap().to_string(), "no answer for 0.01 s");
+        std::thread::scope(|scope| {
+            scope.spawn(|| call(PATIENCE).unwrap().swap(b"second", &mut || Ok(())).unwrap());
+            let idle: Idle = &mut for_at_most(PATIENCE);
+            assert_eq!(port.accept(idle).unwrap().swap(b"", idle).unwrap(), b"second");
+        });
     }
-}
-
-fn send(socket: BorrowedFd, message: &[u8]) -> io::Result<()> {
-    send_all(socket, &[&(message.len() as u32).to_le_bytes(), message].concat())
-}
-
-fn receive(socket: BorrowedFd, idle: Idle) -> io::Result<Vec<u8>> {
-    let mut fill = |mut room: &mut [u8]| {
-        while !room.is_empty() {
-            wait(socket, idle)?;
-            match rustix::net::recv(socket, &mut *room, RecvFlags::empty())? {
-                (0, _) => return Err(io::Error::new(ErrorKind::UnexpectedEof, "the other side has gone")),
-                (length, _) => room = &mut room[length..],
-            }
-        }
-        Ok(())
-    };
-    let mut header = [0; 4];
-    fill(&mut header)?;
-    let length @ ..=MESSAGE_LIMIT = u32::from_le_bytes(header) as usize else {
-        return Err(io::Error::new(ErrorKind::InvalidData, "the other side is not Weft"));
-    };
-    let mut message = vec![0; length];
-    fill(&mut message).map(|()| message)
 }

@@ -13,9 +13,10 @@ use std::thread::JoinHandle;
 use rustix::process::{self, Signal};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use weft_host::process::spawn_unsignalled;
+use weft_link::node::host_name;
 
 use crate::Job;
-use crate::port::{Idle, Line, Port};
+use crate::port::{Idle, Line, PATIENCE, Port};
 
 /// In a spawned job, the variable that names the port at which its parent waits.
 pub const PARENT: &str = "WEFT_PARENT";
@@ -26,8 +27,18 @@ pub struct Program {
     pub command: Vec<OsString>,
     /// How many ranks run it.
     pub ranks: u32,
-    /// The launcher's options for it.
+    /// The launcher's list of hosts for it, if it is not for this node.
+    pub hosts: Option<String>,
+    /// The launcher's other options for it.
     pub options: Vec<OsString>,
+}
+
+impl Program {
+    fn may_leave_this_node(&self) -> bool {
+        let short = |host: &str| host.split(['.', ':']).next().unwrap_or(host).trim().to_ascii_lowercase();
+        let own = ["localhost", "127.0.0.1", &host_name()].map(short);
+        self.hosts.iter().flat_map(|list| list.split(',')).any(|host| !own.contains(&short(host)))
+    }
 }
 
 /// Whichever came first.
@@ -43,8 +54,8 @@ impl Job {
     }
 
     /// Calls the parent, which one rank does for all.
-    pub fn call_parent(&self) -> io::Result<Line> {
-        Line::connect(std::env::var_os(PARENT).unwrap_or_default().as_encoded_bytes())
+    pub fn call_parent(&self, idle: Idle) -> io::Result<Line> {
+        Line::connect(std::env::var_os(PARENT).unwrap_or_default().as_encoded_bytes(), PATIENCE, idle)
     }
 
     /// Starts a job with the launcher at `weft`, and waits for it to call. The thread that is returned
@@ -56,7 +67,7 @@ impl Job {
         idle: Idle,
         failed: impl FnOnce(i32) + Send + 'static,
     ) -> io::Result<(Line, JoinHandle<()>)> {
-        let port = Port::open()?;
+        let port = Port::new(programs.iter().any(Program::may_leave_this_node))?;
         let mut launcher = self.launcher_of(weft, programs, &port)?;
         let start = Arc::new(OnceLock::new());
         let seen = start.clone();
@@ -85,11 +96,12 @@ impl Job {
     fn launcher_of(&self, weft: &Path, programs: &[Program], port: &Port) -> io::Result<Command> {
         let mut command = Command::new(weft);
         // The cores are shared with this job, whose ranks may be anywhere on them.
-        command.args(["run", "--bind-to", "none", "--stdin", "none", "-genv", PARENT, port.name()]);
+        command.args(["run", "--bind-to", "none", "--stdin", "none", "-x", PARENT]).env(PARENT, port.name());
         for (index, program) in programs.iter().enumerate() {
             let [ranks, words] =
                 [program.ranks as usize, program.command.len()].map(|count| count.to_string());
             command.args((index > 0).then_some(":")).args(&program.options);
+            command.arg("--host").arg(program.hosts.as_deref().unwrap_or("localhost"));
             command.args(["-n", &ranks, "--argc", &words, "--"]).args(&program.command);
         }
         let cores = sched_getaffinity(self.launcher.as_ref().and_then(|launcher| launcher.process()))?;

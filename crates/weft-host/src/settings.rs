@@ -184,6 +184,8 @@ settings! {
     interfaces: String = "WEFT_INTERFACES" or String::new(),
     /// The seconds after which a node that does not answer counts as lost. The default is 30.
     network_timeout: NonZeroU16 = "WEFT_NETWORK_TIMEOUT" or const { NonZeroU16::new(30).unwrap() },
+    /// The command that `weft run` logs in to other hosts with, and any arguments of its own. The default is `ssh`.
+    ssh: String = "WEFT_SSH" or String::new(),
     /// Whether a helper thread advances nonblocking operations while the program computes.
     progress: Switch = "WEFT_PROGRESS" or Switch::On,
     /// What a deadlock leads to: `abort` (the default), `report`, which leaves the job for a debugger, or `off`.

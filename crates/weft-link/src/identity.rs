@@ -13,8 +13,10 @@ pub(crate) type Name = [u8; NAME];
 
 /// Who a rank is, and the secret that it wants proved. As bytes it is a card.
 #[derive(Clone, Copy)]
-pub(crate) struct Identity {
+pub struct Identity {
+    /// Its job's.
     pub secret: Secret,
+    /// Random, and its own.
     pub name: Name,
 }
 

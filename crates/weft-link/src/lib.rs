@@ -21,6 +21,13 @@ pub use identity::Secret;
 pub use notice::{NOTICE, Notice};
 pub use weft_host::process::Direction;
 
+/// How one process calls another over TCP, for those that meet before they have a link.
+pub mod calling {
+    pub use crate::identity::Identity;
+    pub use crate::tcp::handshake;
+    pub use crate::tcp::interfaces::{self, Interface};
+}
+
 /// A peer's index in this rank's table, given in the order of [`Link::add_peer`].
 pub type PeerId = u32;
 

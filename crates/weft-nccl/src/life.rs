@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use weft_boot::UniqueId;
+use weft_boot::{BootError, UniqueId};
 use weft_host::process::spawn_unsignalled;
 
 use crate::comm::{Handle, Seat, place, vary};
@@ -26,8 +26,7 @@ const ABORT_PATIENCE: Duration = Duration::from_secs(2);
 #[repr(C)]
 pub struct Id {
     mark: [u8; 8],
-    id: [u8; 48],
-    unused: [u8; 72],
+    id: [u8; 120],
 }
 
 /// The start of every version's `ncclConfig_t`. The rest is hints.
@@ -46,8 +45,8 @@ fn check(config: Option<&Config>) -> Result {
     }
 }
 
-fn draw() -> Result<UniqueId> {
-    UniqueId::draw().map_err(|error| Code::System.because(error))
+fn drawn(id: std::result::Result<UniqueId, BootError>) -> Result<UniqueId> {
+    id.map_err(|error| Code::System.because(error))
 }
 
 /// The task that makes the communicator whose handle it puts in `out`.
@@ -89,7 +88,7 @@ entries! {
     }
 
     fn ncclGetUniqueId(id: Out<Id>) {
-        answer(id, Id { mark: ID_MARK, id: draw()?.0, unused: [0; _] })
+        answer(id, Id { mark: ID_MARK, id: drawn(UniqueId::draw())?.0 })
     }
 
     fn ncclCommInitRank(comm: Out<Handle>, size: i32, id: Id, rank: i32) {
@@ -108,7 +107,7 @@ entries! {
     }
 
     fn ncclCommInitAll(comms: *mut MaybeUninit<Handle>, size: i32, devices: *const i32) {
-        let ((_, count), id) = (place(0, size)?, draw()?);
+        let ((_, count), id) = (place(0, size)?, drawn(UniqueId::for_this_node())?);
         given((!comms.is_null()).then_some(()), "communicators")?;
         // SAFETY: the program gives both arrays a place for each rank.
         let (comms, devices) = unsafe { (std::slice::from_raw_parts_mut(comms, count as usize), list(devices, size)) };

@@ -56,8 +56,9 @@ impl Session {
         }
 
         let peer = weft_process::rank().unwrap_or(u32::MAX);
+        let id = if peer == u32::MAX { UniqueId::draw() } else { UniqueId::for_this_node() }?;
         // SAFETY: by the caller's contract; a card is plain data.
-        let (rank, cards) = unsafe { mpi_allgather(comm, Card { id: UniqueId::draw()?, peer })? };
+        let (rank, cards) = unsafe { mpi_allgather(comm, Card { id, peer })? };
         if cards.iter().any(|card| card.peer == u32::MAX) {
             return Self::of_id(&cards[0].id, rank, cards.len() as u32);
         }

@@ -15,7 +15,7 @@ use crate::tools::{root, run};
 /// Links and numbers of ranks.
 pub const JOBS: [(&str, u32); 3] = [("shm", 2), ("shm", 4), ("tcp", 4)];
 
-const MELT_ENERGY: &str = "-2.2812174";
+pub const MELT_ENERGY: &str = "-2.2812174";
 
 pub fn install(packages: &[&str]) -> Result<()> {
     let mut query = Command::new("dpkg-query");

@@ -1,6 +1,7 @@
 //! `cargo xtask conform`: runs programs that others built, for other MPI libraries, on Weft.
 
 mod applications;
+mod cluster;
 mod debian;
 mod fortran;
 mod mpi4py;
@@ -27,6 +28,7 @@ type Suite = fn(&Library, &mut Tally) -> Result<()>;
 const SUITES: &[(&str, Suite)] = &[
     ("osu", osu::suite),
     ("lammps", debian::lammps),
+    ("cluster", cluster::suite),
     ("hpcc", debian::hpcc),
     ("h5py", debian::h5py),
     ("mumps", applications::mumps),

@@ -140,9 +140,11 @@ fn environment(mut variables: Variables, options: &Options, app: &App, mps: Opti
     variables.retain(|name, _| {
         // An outer launcher's variables describe its job, not this one.
         let foreign = [b"PMI_".as_slice(), b"PMIX_"].iter().any(|prefix| name.as_bytes().starts_with(prefix));
-        !foreign
-            && name != weft_boot::spawn::PARENT
-            && only.is_none_or(|only| only.iter().any(|kept| name == kept.as_str()))
+        let passed = options.environment.passed.contains(name) || app.environment.passed.contains(name);
+        passed
+            || !foreign
+                && name != weft_boot::spawn::PARENT
+                && only.is_none_or(|only| only.iter().any(|kept| name == kept.as_str()))
     });
     if let Some(mps) = mps {
         mps.direct_clients(&mut variables);

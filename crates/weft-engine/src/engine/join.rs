@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use weft_boot::Job;
-use weft_boot::port::{Line, Port};
+use weft_boot::port::{Port, is_on_this_node};
 use weft_host::settings::{LinkChoice, Settings, Switch};
 use weft_link::node::{self, NodeKey};
 use weft_link::shm::ShmLink;
@@ -46,10 +46,10 @@ fn find_nodes(job: &Job, cards: &[Card]) -> Result<Vec<NodeKey>, Error> {
     if cards.iter().all(|card| *hosts.entry(card.node).or_insert(card.host) == card.host) {
         return Ok(cards.iter().map(|card| card.node).collect());
     }
-    let (port, key) = (Port::open().map_err(meeting)?, cards[job.rank() as usize].node);
+    let (port, key) = (Port::new(false).map_err(meeting)?, cards[job.rank() as usize].node);
     let ports = job.exchange(port.name().as_bytes()).map_err(meeting)?;
     let alike = cards.iter().zip(&ports).filter(|(card, _)| card.node == key).map(|(_, port)| port);
-    let node = match alike.enumerate().find(|(_, port)| Line::connect(port).is_ok()) {
+    let node = match alike.enumerate().find(|(_, port)| is_on_this_node(port)) {
         Some((1.., first)) => NodeKey::of(first),
         _ => key,
     };

@@ -13,14 +13,20 @@ use blake3::Hash;
 
 use crate::identity::{Identity, NAME, Name};
 
+/// A random number that is used once.
 pub type Nonce = [u8; 16];
 
 const PROTOCOL: &[u8; 8] = b"weft/1\r\n";
+/// The length of a challenge.
 pub const CHALLENGE: usize = PROTOCOL.len() + size_of::<Nonce>();
+/// The length of a claim.
 pub const CLAIM: usize = NAME + size_of::<Nonce>() + blake3::OUT_LEN;
+/// The length of a verdict.
 pub const VERDICT: usize = blake3::OUT_LEN;
+/// The verdict on a false claim.
 pub const REFUSAL: [u8; VERDICT] = [0; VERDICT];
 
+/// The called side's first message.
 pub fn challenge(nonce: &Nonce) -> Vec<u8> {
     [&PROTOCOL[..], nonce].concat()
 }

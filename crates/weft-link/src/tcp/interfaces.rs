@@ -79,6 +79,7 @@ pub fn candidates(own: &[Interface], theirs: &[SocketAddr]) -> Vec<SocketAddr> {
     tried
 }
 
+/// A nonblocking TCP socket of this address's family.
 pub fn socket(address: IpAddr) -> io::Result<std::os::fd::OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     Ok(net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?)

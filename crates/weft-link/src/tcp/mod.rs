@@ -2,9 +2,9 @@
 
 mod connection;
 mod doorman;
-mod handshake;
+pub mod handshake;
 mod health;
-mod interfaces;
+pub mod interfaces;
 mod mail;
 mod pace;
 mod wire;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use weft_boot::names::{self, Published};
-use weft_boot::port::{Idle, Line, Port};
+use weft_boot::port::{Idle, Line, PATIENCE, Port, public_name};
 
 use super::prelude::*;
 
@@ -42,7 +43,7 @@ fn failure(class: Class, doing: &str, name: &[u8], cause: io::Error) -> Error {
         ErrorKind::AddrInUse => "it is published already".into(),
         _ => cause.to_string(),
     };
-    Error::new(class, format_args!("cannot {doing} \"{}\": {cause}", name.escape_ascii()))
+    Error::new(class, format_args!("cannot {doing} \"{}\": {cause}", public_name(name).escape_ascii()))
 }
 
 fn not_open(name: Text) -> Error {
@@ -100,8 +101,11 @@ pub fn comm_connect(
     comm: Handle<Comm>,
     out: Slot<Comm>,
 ) -> Result {
-    meet((name, info), (root, comm), out, |name, _| {
-        Line::connect(name.bytes())
+    meet((name, info), (root, comm), out, |name, idle| {
+        let asked = info.optional()?.and_then(|info| info.get("timeout"));
+        let seconds = asked.and_then(|text| str::from_utf8(&text).ok()?.trim().parse().ok());
+        let patience = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        Line::connect(name.bytes(), patience.unwrap_or(PATIENCE), idle)
             .map_err(|cause| failure(Class::Port, "reach the port", name.bytes(), cause))
     })
 }
@@ -113,9 +117,8 @@ pub fn comm_join(descriptor: Int, out: Slot<Comm>) -> Result {
     // SAFETY: it is not negative, and the program keeps it open during the call.
     let socket = unsafe { BorrowedFd::borrow_raw(descriptor.length()? as i32) };
     let dial = |idle: Idle| {
-        Line::through(socket, idle).map_err(|cause| {
-            descriptor.refuse(Class::Other, format_args!("which leads to no rank on this node: {cause}"))
-        })
+        Line::through(socket, idle)
+            .map_err(|cause| descriptor.refuse(Class::Other, format_args!("which leads to no rank: {cause}")))
     };
     // Threads may join at once, which they could not on one communicator.
     let alone = own.child(own.engine.create(own.group(), &descriptor.value.to_le_bytes())?);

@@ -11,15 +11,15 @@ use super::port::link;
 use super::prelude::*;
 
 /// The hints that are also options of the launcher.
-const OPTIONS: [&str; 3] = ["wdir", "path", "host"];
+const OPTIONS: &[&str] = &["wdir", "path"];
 
 static PARENT: Mutex<Option<Id>> = Mutex::new(None);
 
 /// In a spawned job, connects the world to the ranks that started it.
 pub(super) fn meet_parent(world: &Comm) -> Result {
     let Some(job) = runtime::job().filter(|job| job.has_parent()) else { return Ok(()) };
-    let dial = |_: Idle| {
-        job.call_parent()
+    let dial = |idle: Idle| {
+        job.call_parent(idle)
             .map_err(|cause| Error::new(Class::Spawn, format_args!("cannot reach the parent job: {cause}")))
     };
     let parent = world.child(link(world, 0, Class::Spawn, dial)?);
@@ -44,8 +44,10 @@ fn program(command: Vec<u8>, arguments: Vec<Vec<u8>>, ranks: Int, info: Handle<I
     let command = [command].into_iter().chain(arguments).map(OsString::from_vec).collect();
     let mut options: Vec<OsString> =
         vec!["--link".into(), runtime::settings::current()?.link.to_string().into()];
+    let mut hosts = None;
     if let Some(info) = info.optional()? {
-        for (key, value) in OPTIONS.into_iter().filter_map(|key| Some((key, info.get(key)?))) {
+        hosts = info.get("host").map(|list| String::from_utf8_lossy(&list).into());
+        for (key, value) in OPTIONS.iter().filter_map(|key| Some((key, info.get(key)?))) {
             options.extend([format!("--{key}").into(), word(&value)]);
         }
         for setting in info.get("env").unwrap_or_default().split(|&byte| byte == b'\n') {
@@ -54,7 +56,7 @@ fn program(command: Vec<u8>, arguments: Vec<Vec<u8>>, ranks: Int, info: Handle<I
             }
         }
     }
-    Ok(Program { command, ranks, options })
+    Ok(Program { command, ranks, hosts, options })
 }
 
 /// Only the root describes the programs. All of their ranks start, or none.

@@ -27,7 +27,7 @@ const LIMIT: usize = 100 << 20;
 
 /// Runs `program` on three PEs, each on the GPU that `card` gives it, and returns what their services said.
 fn job(card: fn(u32) -> u128, across: Reach, mapping: Switch, program: fn(&Pe)) -> Vec<News> {
-    let id = UniqueId::draw().unwrap();
+    let id = UniqueId::for_this_node().unwrap();
     job_of((3, move |rank| Session::of_id(&id, rank, 3)), card, across, mapping, program)
 }
 

@@ -94,6 +94,8 @@ pub struct App {
 pub struct Environment {
     /// If given, only these are inherited.
     pub only: Option<Vec<String>>,
+    /// These are inherited in any case.
+    pub passed: Vec<OsString>,
     pub set: Vec<(OsString, OsString)>,
 }
 
@@ -201,9 +203,10 @@ impl Parser {
 
             "x" => {
                 let word = self.value()?;
-                // A bare name asks for a variable to be passed on, and all are.
-                if let (name, Some(value)) = split_assignment(&word) {
-                    self.environment(self.options.apps.is_empty()).assign(name, value)?;
+                let environment = self.environment(self.options.apps.is_empty());
+                match split_assignment(&word) {
+                    (name, Some(value)) => environment.assign(name, value)?,
+                    (name, None) => environment.passed.push(name.into()),
                 }
             }
             "env" | "genv" => {

@@ -12,10 +12,7 @@ pub fn read(line: &str) -> Result<Options> {
 fn every_dialect_means_the_same() {
     for lines in [
         &["-n 4 a -n 2", "-np 4 a -n 2", "--np=4 -- a -n 2", "-n4 a -n 2", "-c ' 4' a -n 2"][..],
-        &[
-            "a",
-            "--oversubscribe --allow-run-as-root --mca btl self,sm -rmk user -x PATH --map-by :OVERSUBSCRIBE a",
-        ],
+        &["a", "--oversubscribe --allow-run-as-root --mca btl self,sm -rmk user --map-by :OVERSUBSCRIBE a"],
         &["-x A=b=c a", "-genv A b=c a", "-genv A=b=c a"],
         &["--link TCP a", "--link=tcp a", "-x WEFT_LINK=tcp a"],
         &["--ssh 'ssh -p 2' a", "-launcher-exec 'ssh -p 2' a", "--mca plm_rsh_args '-p 2' a"],

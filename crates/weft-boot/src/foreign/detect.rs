@@ -1,6 +1,6 @@
-//! Recognises other launchers, so that a job of N ranks never runs as N jobs of one.
+//! Recognises other launchers by their variables.
 
-/// A launcher that started this process as one of several, and whose protocol Weft does not speak.
+/// A launcher that started this process as one of several.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Foreign {
     /// What users call it.
@@ -11,14 +11,13 @@ pub struct Foreign {
 
 /// Variables that lead to a launcher's own channel. `weft run` clears them, so beside a ticket they show that
 /// another launcher came in between.
-pub const CHANNELS: [(&str, &str); 3] =
-    [("PMI_FD", PMI), ("PMI_PORT", PMI), ("PMIX_RANK", "a PMIx launcher")];
+const CHANNELS: &[(&str, &str)] = &[("PMI_FD", PMI), ("PMI_PORT", PMI), ("PMIX_RANK", "a PMIx launcher")];
 
 const PMI: &str = "a PMI launcher such as Hydra's mpiexec or srun";
 const SLURM_TASKS: &str = "SLURM_STEP_NUM_TASKS";
 
 /// Variables that give the job's size. Slurm's comes last, because the others start their daemons with srun.
-const SIZES: [(&str, &str); 5] = [
+const SIZES: &[(&str, &str)] = &[
     ("OMPI_COMM_WORLD_SIZE", "Open MPI's mpirun"),
     ("PMI_SIZE", PMI),
     ("MV2_COMM_WORLD_SIZE", "MVAPICH's mpirun_rsh"),
@@ -40,13 +39,14 @@ pub fn in_slurm_step(lookup: impl Fn(&str) -> Option<String>) -> bool {
 pub(crate) fn detect(lookup: impl Fn(&str) -> Option<String>, ticket: bool) -> Option<Foreign> {
     let number = |name: &str| lookup(name)?.trim().parse::<u32>().ok();
     let found = |(name, launcher)| Some(Foreign { launcher, evidence: format!("{name}={}", lookup(name)?) });
-    let channel = CHANNELS.into_iter().find_map(found);
+    let channel = CHANNELS.iter().copied().find_map(found);
     if ticket {
         // The sizes may be those that `weft run` sets for scripts.
         return channel;
     }
     let in_step = in_slurm_step(&lookup);
-    match SIZES.into_iter().find(|(name, _)| number(name).is_some() && (*name != SLURM_TASKS || in_step)) {
+    match SIZES.iter().copied().find(|(name, _)| number(name).is_some() && (*name != SLURM_TASKS || in_step))
+    {
         Some((name, _)) if number(name) <= Some(1) => None,
         Some(size) => found(size),
         None => channel,
