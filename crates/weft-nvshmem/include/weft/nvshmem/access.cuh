@@ -133,10 +133,12 @@ WEFT_NV_INLINE void put_signal(const char *call, void *dest, const void *source,
                                u64 value, int op, int pe) {
   typedef typename Word<(SIZE < 16 ? SIZE : 1)>::Type T;
   check(call, address, 8, pe);
-  // One element from one thread is all latency, so it gets a path with a single test.
-  if (S::LEVEL == THREAD && SIZE < 16 && count == 1 && op == SIGNAL_SET && is_mapped(pe)) {
+  // One element from one thread is all latency, so its path is chosen while it is being loaded.
+  if (S::LEVEL == THREAD && SIZE < 16 && count == 1 && op == SIGNAL_SET) {
     check(call, dest, SIZE);
-    *on(pe, (T *)dest) = *(const T *)source;
+    T word = *(const T *)source;
+    if (!is_mapped(pe)) return write_word((T *)dest, word, pe), write_word((u64 *)address, value, pe);
+    *on(pe, (T *)dest) = word;
     return store_release(on(pe, (u64 *)address), value);
   }
   put<S, SIZE>(call, dest, source, count, pe);
