@@ -7,10 +7,21 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
 use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 
 /// A multiple of the page size of every supported system.
 pub const PAGE: usize = if cfg!(target_arch = "x86_64") { 4 << 10 } else { 64 << 10 };
+
+/// Makes touching fresh private memory cheaper, if there is a lot of it.
+pub fn prefer_huge_pages<T>(memory: &mut [T]) {
+    const HUGE: usize = 2 << 20;
+    let start = memory.as_mut_ptr().cast::<u8>();
+    let skipped = start.align_offset(HUGE);
+    if let Some(len @ HUGE..) = size_of_val(memory).checked_sub(skipped) {
+        // SAFETY: the range lies in `memory`, and the advice changes no contents.
+        let _ = unsafe { madvise(start.add(skipped).cast(), len - len % HUGE, Advice::LinuxHugepage) };
+    }
+}
 
 /// A mapping of a shared segment. Pages start as zeros and take memory only once touched.
 #[derive(Debug)]

@@ -2,6 +2,7 @@
 
 use super::combine::Combiner;
 use super::plan::{Place, Places, Step};
+use super::rooted::Flow;
 use super::{Blocks, Collective, Reduction, Run};
 use crate::{Buffer, Comm, Error};
 
@@ -36,18 +37,23 @@ impl<'a> Side<'a> {
         Some(Buffer { count: first.count * blocks as usize, ..*first })
     }
 
-    /// Its length, if a plan needs to know no more of it.
+    fn each(self) -> &'a [Buffer<'a>] {
+        if let Self::Each(each) = self { each } else { &[] }
+    }
+
+    /// Its length or a mark, if it is plain memory.
     #[inline(always)]
     fn shape(self) -> Option<usize> {
-        if let Self::Absent = self {
-            Some(usize::MAX)
-        } else {
-            self.whole().and_then(|all| all.plain().and(Some(all.bytes())))
+        match self {
+            Self::Absent => Some(usize::MAX),
+            Self::Each(each) => each.iter().all(|block| block.plain().is_some()).then_some(usize::MAX - 1),
+            Self::Even(..) => self.whole().and_then(|all| all.plain().and(Some(all.bytes()))),
         }
     }
 }
 
-/// All that a plan depends on, for a call on plain memory with even blocks and no user's operation.
+/// All that a plan depends on but the lengths of uneven blocks, for a call on plain memory with no user's
+/// operation.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Shape {
     comm: u64,
@@ -55,6 +61,16 @@ pub struct Shape {
     call: u64,
     send: usize,
     receive: usize,
+}
+
+/// In a call's number: the blocks of a gather or scatter are even, or a reduce-scatter's buffers overlap.
+const VARIANT: u64 = 1 << 7;
+
+/// Buffers that must be staged are apart by then.
+#[inline(always)]
+fn overlap(one: &Buffer, other: &Buffer) -> bool {
+    let end = |buffer: &Buffer, start: *mut u8| start.wrapping_add(buffer.bytes());
+    one.plain().zip(other.plain()).is_some_and(|(a, b)| a < end(other, b) && b < end(one, a))
 }
 
 /// A call, taken apart.
@@ -71,15 +87,24 @@ impl<'a> Call<'a> {
     pub fn new(collective: &'a Collective<'a>, comm: &Comm) -> Self {
         let (one, blocks) = (Side::one, |blocks| Side::blocks(blocks, comm.remote().size()));
         let is_root = |root: &u32| comm.rank() == *root;
+        let variant = |is: bool| if is { VARIANT } else { 0 };
         let (number, root, op, send, receive) = match collective {
             Collective::Barrier => (0, 0, None, Side::Absent, Side::Absent),
             Collective::Broadcast { data, root } => (1, *root, None, Side::Absent, one(Some(data))),
-            Collective::Gather { send, receive, root } => {
-                (2, *root, None, one(send.as_ref()), blocks(receive.as_ref().filter(|_| is_root(root))))
-            }
-            Collective::Scatter { send, receive, root } => {
-                (3, *root, None, blocks(send.as_ref().filter(|_| is_root(root))), one(receive.as_ref()))
-            }
+            Collective::Gather { send, receive, root, even } => (
+                2 + variant(*even),
+                *root,
+                None,
+                one(send.as_ref()),
+                blocks(receive.as_ref().filter(|_| is_root(root))),
+            ),
+            Collective::Scatter { send, receive, root, even } => (
+                3 + variant(*even),
+                *root,
+                None,
+                blocks(send.as_ref().filter(|_| is_root(root))),
+                one(receive.as_ref()),
+            ),
             Collective::Allgather { send, receive } => {
                 (4, 0, None, one(send.as_ref()), blocks(Some(receive)))
             }
@@ -107,8 +132,8 @@ impl<'a> Call<'a> {
                 (11, 0, None, send, Side::blocks(Some(receive), neighbours.sources.len() as u32))
             }
             Collective::Idle => (12, 0, None, Side::Absent, Side::Absent),
-            Collective::ReduceScatter { send, receive, .. } => {
-                return Self { collective, send: one(Some(send)), receive: one(Some(receive)), code: None };
+            Collective::ReduceScatter { send, receive, op, .. } => {
+                (13 + variant(overlap(send, receive)), 0, Some(op), one(Some(send)), one(Some(receive)))
             }
         };
         let operation = match (op, send, receive) {
@@ -160,17 +185,34 @@ fn starts(counts: &[usize], whole: Buffer) -> Vec<usize> {
 }
 
 impl Run {
-    /// Points a plan that was made for the same shape at this call's memory.
+    /// Whether a plan that was made for the same shape was also made for the same uneven blocks.
+    #[inline(always)]
+    pub(super) fn has_lengths_of(&self, call: &Call) -> bool {
+        let agree = |blocks: &[Buffer], first: usize| {
+            blocks.iter().zip(&self.regions[first..]).all(|(block, region)| block.bytes() == region.len())
+        };
+        let (sent, received) = (call.send.each(), call.receive.each());
+        (sent.is_empty() || agree(sent, 1))
+            && (received.is_empty() || agree(received, self.regions.len() - received.len()))
+            && !matches!(call.collective, Collective::ReduceScatter { counts, .. } if **counts != *self.counts)
+    }
+
+    /// Points such a plan at this call's memory.
     #[inline(always)]
     pub(super) fn rebind(&mut self, call: &Call) {
         let mut index = 1;
-        if let Some(send) = call.send.whole() {
-            self.regions[index].reuse(send.region());
-            index += 1;
-        }
-        if let Some(receive) = call.receive.whole() {
-            self.regions[index].reuse(receive.region());
-        }
+        let mut bind = |side: Side| {
+            if let Some(whole) = side.whole() {
+                self.regions[index].reuse(whole.region());
+                index += 1;
+            }
+            for block in side.each() {
+                self.regions[index].reuse(block.region());
+                index += 1;
+            }
+        };
+        bind(call.send);
+        bind(call.receive);
     }
 
     fn places<'a>(&mut self, side: Side<'a>) -> Option<Places<'a>> {
@@ -224,6 +266,12 @@ impl Run {
             (Collective::Idle, ..) => {}
             (Collective::Barrier, ..) => plan.barrier(),
             (Collective::Broadcast { root, .. }, ..) => plan.broadcast(receive.unwrap_or_default(), root),
+            (Collective::Gather { root, even: true, .. }, ..) if plan.needs_tree() => {
+                plan.along_tree(Flow::ToRoot, send, receive, root);
+            }
+            (Collective::Scatter { root, even: true, .. }, ..) if plan.needs_tree() => {
+                plan.along_tree(Flow::FromRoot, receive, send, root);
+            }
             (Collective::Gather { .. }, _, Some(blocks)) => plan.gather(send, blocks),
             (Collective::Gather { root, .. }, ..) => plan.send(root, send.unwrap_or_default()),
             (Collective::Scatter { .. }, Some(blocks), _) => plan.scatter(blocks, receive),
@@ -247,9 +295,11 @@ impl Run {
                     run.plan.allreduce(input, output.unwrap_or_default());
                 })?
             }
-            (Collective::ReduceScatter { send, counts, op, .. }, ..) => {
+            (Collective::ReduceScatter { send, receive, counts, op }, ..) => {
+                self.counts.extend(counts);
                 self.reduction((op, typical), own, |run, input, output| {
-                    run.plan.reduce_scatter(input, output.unwrap_or_default(), &starts(counts, send));
+                    let (starts, overlaps) = (starts(counts, send), overlap(&send, &receive));
+                    run.plan.reduce_scatter(input, output.unwrap_or_default(), &starts, overlaps);
                 })?;
             }
             (Collective::Scan { op, inclusive, .. }, ..) => {
@@ -296,6 +346,7 @@ impl Run {
                 })?;
             }
             (Collective::ReduceScatter { send, counts, op, .. }, ..) => {
+                self.counts.extend(counts);
                 self.reduction((op, typical), own, |run, input, output| {
                     run.plan.reduce_scatter_between(input, output.unwrap_or_default(), &starts(counts, send));
                 })?;

@@ -24,10 +24,10 @@ impl Combiner {
         Ok(match op {
             Reduction::Custom(op) => (
                 Self::User(op.clone(), layout.clone()),
-                Operands { unit: layout.size().max(1), foldable: false },
+                Operands { unit: layout.size().max(1), foldable: false, commutes: false },
             ),
             Reduction::Builtin(_) if layout.size() == 0 => {
-                (Self::None, Operands { unit: 1, foldable: false })
+                (Self::None, Operands { unit: 1, foldable: false, commutes: true })
             }
             Reduction::Builtin(op) => {
                 let element = layout.element().ok_or(Error::InvalidOp)?;
@@ -35,7 +35,11 @@ impl Combiner {
                 // Frames end at multiples of 64 bytes, which must not split an element.
                 (
                     Self::Kernel(kernel),
-                    Operands { unit: element.size(), foldable: element.size().is_power_of_two() },
+                    Operands {
+                        unit: element.size(),
+                        foldable: element.size().is_power_of_two(),
+                        commutes: true,
+                    },
                 )
             }
         })
@@ -96,6 +100,7 @@ impl Scratch {
         if len > self.capacity() {
             self.0 = Vec::new();
             self.0.try_reserve_exact(len.div_ceil(size_of::<Line>())).map_err(|_| Error::OutOfMemory)?;
+            weft_host::segment::prefer_huge_pages(self.0.spare_capacity_mut());
         }
         Ok(self.0.as_mut_ptr().cast())
     }

@@ -1,7 +1,7 @@
 //! Running plans on the host.
 
 use weft_host::copy;
-use weft_link::FRAME;
+use weft_link::{AnyLink, FRAME, Link};
 
 use super::agreement::Agreement;
 use super::bind::Call;
@@ -52,9 +52,12 @@ impl Executor {
 
     /// Makes a plan. Its scratch is not reserved yet.
     #[inline(never)]
-    fn plan(&mut self, comm: &Comm, collective: &Collective) -> Result<Box<Run>, Error> {
+    fn plan(&mut self, comm: &Comm, collective: &Collective, link: &AnyLink) -> Result<Box<Run>, Error> {
         let (mut run, call) = (self.spares.take_blank(comm.rank(), comm.size()), Call::new(collective, comm));
-        run.plan.crowded = self.crowded && comm.group().is_within_job(self.job_size);
+        // Only the ranks of one job agree on these.
+        let is_one_job = comm.group().is_within_job(self.job_size);
+        run.plan.crowded = self.crowded && is_one_job;
+        run.plan.nodes = is_one_job.then(|| comm.group().nodes(|peer| link.node_of(peer))).flatten();
         if comm.is_inter() {
             run.bind_between(&call, comm.remote().size())?
         } else {
@@ -75,9 +78,9 @@ impl Run {
     }
 
     #[inline(always)]
-    fn fold(&self, from: u32, with: &Place) -> Option<Fold> {
+    fn fold(&self, is_left: bool, with: &Place) -> Option<Fold> {
         let Combiner::Kernel(kernel) = self.combiner else { return None };
-        Some(Fold::new(kernel, self.plain(with)?, from < self.plan.rank))
+        Some(Fold::new(kernel, self.plain(with)?, is_left))
     }
 }
 
@@ -106,7 +109,8 @@ impl Core {
         mut is_patient: impl FnMut() -> bool,
     ) -> Result<RequestId, Error> {
         let call = Call::new(collective, comm);
-        let Some(mut run) = call.shape(comm).and_then(|shape| self.executor.spares.take_planned(shape))
+        let Some(mut run) =
+            call.shape(comm).and_then(|shape| self.executor.spares.take_planned(shape, &call))
         else {
             return self.launch_unplanned(comm, collective, cookie);
         };
@@ -124,7 +128,7 @@ impl Core {
 
     #[inline(never)]
     fn launch_unplanned(&mut self, comm: &Comm, call: &Collective, cookie: u64) -> Result<RequestId, Error> {
-        let mut run = self.executor.plan(comm, call)?;
+        let mut run = self.executor.plan(comm, call, &self.link)?;
         if let Collective::Allreduce { receive, .. } | Collective::ReduceScatter { receive, .. } = call
             && receive.is_on_gpu
             && !comm.is_inter()
@@ -246,7 +250,9 @@ impl Core {
                 None => false,
             },
             (Step::Receive { into, .. }, _) => receive(self, into, None).is_some(),
-            (Step::Fold { from, with, into }, _) => receive(self, into, run.fold(*from, with)).is_some(),
+            (Step::Fold { is_left, with, into, .. }, _) => {
+                receive(self, into, run.fold(*is_left, with)).is_some()
+            }
             (Step::Copy { from, into }, _) => match (run.plain(from), run.plain(into)) {
                 (Some(source), Some(target)) if from.len <= into.len.min(FRAME) => {
                     // SAFETY: both places hold this many bytes.
@@ -283,7 +289,7 @@ impl Core {
                 .send_region(run.envelope(), run.region(data), Mode::Standard, Sender::Collective(id))
                 .map(drop),
             (Step::Receive { into, .. }, _) => receive(self, into, None),
-            (Step::Fold { from, with, into }, _) => receive(self, into, run.fold(from, &with)),
+            (Step::Fold { is_left, with, into, .. }, _) => receive(self, into, run.fold(is_left, &with)),
             (Step::Copy { from, into }, _) => {
                 run.region(from).copy_to(&run.region(into)).map(|()| self.requests[id].steps_out -= 1)
             }

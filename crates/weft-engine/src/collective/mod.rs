@@ -7,8 +7,10 @@ mod bind;
 mod combine;
 mod execute;
 mod movement;
+mod nodes;
 mod plan;
 mod reduction;
+mod rooted;
 mod run;
 mod signature;
 
@@ -16,6 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use combine::Fold;
 pub(crate) use execute::Executor;
+pub(crate) use nodes::Nodes;
 pub(crate) use plan::distances;
 pub(crate) use run::Run;
 pub(crate) use signature::Signature;
@@ -71,15 +74,18 @@ pub enum Collective<'a> {
         data: Buffer<'a>,
         root: u32,
     },
+    /// With `even`, every rank knows that all blocks have one length.
     Gather {
         send: Option<Buffer<'a>>,
         receive: Option<Blocks<'a>>,
         root: u32,
+        even: bool,
     },
     Scatter {
         send: Option<Blocks<'a>>,
         receive: Option<Buffer<'a>>,
         root: u32,
+        even: bool,
     },
     Allgather {
         send: Option<Buffer<'a>>,

@@ -5,6 +5,8 @@ use super::plan::{Place, Places, Plan, distances};
 
 /// From this length a broadcast is scattered and gathered again, so that the root sends it only once.
 const SCATTERED_BROADCAST: usize = 512 << 10;
+/// Beyond `WINDOW` ranks it is instead passed down a binary tree in segments of this length.
+const SEGMENT: usize = 256 << 10;
 /// How many peers a rank serves at once when it talks to all.
 const WINDOW: u32 = 32;
 /// The largest collective that one rank serves for all, where ranks share cores.
@@ -32,6 +34,9 @@ impl Plan {
 
     /// Dissemination: after each round a rank has heard, at some remove, from twice as many.
     pub fn barrier(&mut self) {
+        if let Some(nodes) = self.levels() {
+            return self.barrier_over(&nodes);
+        }
         if self.is_star(0) {
             let nothing = Place::default();
             return self
@@ -44,7 +49,26 @@ impl Plan {
         }
     }
 
+    /// The first rank hears from all others, along a binomial tree.
+    pub(super) fn report_to_first(&mut self) {
+        for distance in distances(self.size) {
+            if self.rank & distance != 0 {
+                self.wait();
+                return self.send(self.rank - distance, Place::default());
+            }
+            if self.rank + distance < self.size {
+                self.receive(self.rank + distance, Place::default());
+            }
+        }
+    }
+
     pub fn broadcast(&mut self, data: Place, root: u32) {
+        if let Some(nodes) = self.levels() {
+            return self.broadcast_over(&nodes, data, root);
+        }
+        if data.len >= SCATTERED_BROADCAST && self.size > WINDOW {
+            return self.pipelined_broadcast(data, root);
+        }
         if data.len >= SCATTERED_BROADCAST && self.size > 2 {
             return self.scattered_broadcast(data, root);
         }
@@ -74,6 +98,20 @@ impl Plan {
             self.wait();
             self.send(rank_of(own + 1), slice(own + others - step));
             self.receive(rank_of(own + others - 1), slice(own + others - step - 1));
+        }
+    }
+
+    /// Each rank passes one segment on to its two children while it receives the next.
+    fn pipelined_broadcast(&mut self, data: Place, root: u32) {
+        let (position, size) = (self.below(root), self.size);
+        let rank_at = |position: u32| (root + position) % size;
+        for start in (0..data.len).step_by(SEGMENT) {
+            let segment = data.part(start, data.len.min(start + SEGMENT));
+            if position != 0 {
+                self.receive(rank_at((position - 1) / 2), segment);
+            }
+            self.wait();
+            (2 * position + 1..size).take(2).for_each(|child| self.send(rank_at(child), segment));
         }
     }
 
@@ -109,6 +147,9 @@ impl Plan {
 
     /// Bruck's doubling, with each block received at its final place.
     pub fn allgather(&mut self, own: Option<Place>, blocks: Places) {
+        if self.levels().is_some_and(|nodes| self.allgather_over(&nodes, own, blocks)) {
+            return;
+        }
         let (rank, size) = (self.rank, self.size);
         let own = own.unwrap_or(blocks.of(rank));
         if size > 1 {

@@ -1,5 +1,8 @@
 //! A plan: what one rank does in one collective, as a list of steps.
 
+use std::sync::Arc;
+
+use super::nodes::{Nodes, Team};
 use crate::Buffer;
 
 /// A range of the packed data of one of a plan's buffers.
@@ -32,9 +35,11 @@ pub enum Step {
         from: u32,
         into: Place,
     },
-    /// Combines a rank's message with `with` as it arrives, the lower rank's data on the left.
+    /// Combines a rank's message with `with` as it arrives.
     Fold {
         from: u32,
+        /// The message is the left operand.
+        is_left: bool,
         with: Place,
         into: Place,
     },
@@ -57,6 +62,8 @@ pub struct Operands {
     pub unit: usize,
     /// Whether `Step::Fold` can be used.
     pub foldable: bool,
+    /// Whether ranks may be combined out of their order.
+    pub commutes: bool,
 }
 
 #[derive(Default)]
@@ -65,6 +72,8 @@ pub struct Plan {
     pub size: u32,
     /// Ranks outnumber cores, so a round costs every rank a turn on one.
     pub crowded: bool,
+    /// Present if the ranks are on several nodes.
+    pub nodes: Option<Arc<Nodes>>,
     pub operands: Operands,
     pub steps: Vec<Step>,
     /// The length of the scratch buffer.
@@ -103,11 +112,39 @@ impl Plan {
         self.steps.push(Step::Wait);
     }
 
-    /// Receives a rank's operand, sets `into` to its combination with `with`, and waits.
+    /// The nodes, if a collective gains from two levels.
+    pub fn levels(&self) -> Option<Arc<Nodes>> {
+        self.nodes.clone().filter(|nodes| nodes.has_levels())
+    }
+
+    /// The same for a reduction.
+    pub fn levels_of_sum(&self) -> Option<Arc<Nodes>> {
+        self.levels().filter(|nodes| nodes.is_blocked || self.operands.commutes)
+    }
+
+    /// Plans as if `team` were all the ranks, and waits for the end of that.
+    pub fn within(&mut self, team: Team, plan: impl FnOnce(&mut Self)) {
+        let (outer, first) = ((self.rank, self.size, self.nodes.take()), self.steps.len());
+        (self.rank, self.size) = (team.position, team.members.len() as u32);
+        plan(self);
+        self.wait();
+        for step in &mut self.steps[first..] {
+            if let Step::Send { to: rank, .. }
+            | Step::Receive { from: rank, .. }
+            | Step::Fold { from: rank, .. } = step
+            {
+                *rank = team.members[*rank as usize];
+            }
+        }
+        (self.rank, self.size, self.nodes) = outer;
+    }
+
+    /// Receives a rank's operand, sets `into` to its combination with `with`, and waits. The lower rank's
+    /// data is on the left.
     /// `into` may be `with`, but nothing that is still being sent.
     pub fn fold(&mut self, from: u32, with: Place, into: Place) {
         if self.operands.foldable {
-            self.steps.push(Step::Fold { from, with, into });
+            self.steps.push(Step::Fold { from, is_left: from < self.rank, with, into });
             return self.wait();
         }
         if self.landing.len < into.len {

@@ -4,6 +4,7 @@
 //! ranks. With `p` the largest power of two that fits, the first `size - p` pairs of neighbours are
 //! combined, and the `p` leaves that remain form a balanced binary tree in rank order. So a
 //! floating-point result has the same bits whatever the count, the algorithm or the receiving rank.
+//! Over several nodes there is one such tree in each node, and one over the nodes.
 
 use super::plan::{Place, Places, Plan, Step, distances};
 
@@ -65,13 +66,14 @@ impl Plan {
         Some((leaf, sum))
     }
 
-    /// Recursive halving over segments that start at `cut`. Returns where this leaf's segment ends up.
+    /// Recursive halving over segments that start at `cut`. Returns where this leaf's segment ends up,
+    /// which is `last` if that is given and there is a round.
     fn halve(
         &mut self,
         tree: Tree,
         leaf: u32,
         mut data: Place,
-        sum: Place,
+        (sum, last): (Place, Option<Place>),
         cut: impl Fn(u32) -> usize,
     ) -> Place {
         let (mut low, mut high) = (0, tree.leaves);
@@ -84,6 +86,10 @@ impl Plan {
             };
             (low, high) = kept;
             self.send(partner, data.part(cut(given.0), cut(given.1)));
+            if let Some(last) = last.filter(|_| high - low == 1) {
+                self.fold(partner, data.part(cut(low), cut(high)), last);
+                return last;
+            }
             self.fold(partner, data.part(cut(low), cut(high)), sum.part(cut(low), cut(high)));
             data = sum;
         }
@@ -112,24 +118,42 @@ impl Plan {
         self.copy(all.of(0), output);
     }
 
+    pub(super) fn shares_work(&self, len: usize) -> bool {
+        len >= if self.size == 2 { SHARED_WORK_OF_PAIR } else { SHARED_WORK }
+    }
+
+    /// The rank that holds a leaf in an allreduce among `size` ranks.
+    pub(super) fn first_of_leaf(size: u32, leaf: u32) -> u32 {
+        Tree::new(size, 0).first(leaf)
+    }
+
     pub fn allreduce(&mut self, input: Place, output: Place) {
+        if let Some(nodes) = self.levels_of_sum() {
+            return self.allreduce_over(&nodes, input, output);
+        }
         let tree = Tree::new(self.size, 0);
         if self.is_star(input.len) {
             return self.star(input, output, |plan| plan.combine_alone(tree, input, output));
         }
-        let twin = tree.twin(self.rank);
-        let Some((leaf, data)) = self.pair_up(tree, input, output) else {
-            return twin.into_iter().for_each(|twin| self.receive(twin, output));
-        };
-        if tree.leaves == 1 {
-            self.copy(data, output);
-        } else if input.len < if self.size == 2 { SHARED_WORK_OF_PAIR } else { SHARED_WORK } {
-            self.double(tree, leaf, data, output);
-        } else {
-            self.halve_and_double(tree, leaf, data, output);
+        if self.shares_work(input.len) {
+            if let Some((_, data, share)) = self.scatter_sum(input, output) {
+                self.copy(data, share);
+            }
+            return self.spread_sum(output);
         }
-        if let Some(twin) = twin {
-            self.send(twin, output);
+        match self.pair_up(tree, input, output) {
+            Some((_, data)) if tree.leaves == 1 => self.copy(data, output),
+            Some((leaf, data)) => self.double(tree, leaf, data, output),
+            None => {}
+        }
+        self.tell_twin(tree, output);
+    }
+
+    fn tell_twin(&mut self, tree: Tree, output: Place) {
+        match tree.twin(self.rank) {
+            Some(twin) if twin < self.rank => self.receive(twin, output),
+            Some(twin) => self.send(twin, output),
+            None => {}
         }
     }
 
@@ -151,21 +175,43 @@ impl Plan {
         }
     }
 
-    /// Rabenseifner's algorithm: halving, then the same exchanges backwards to spread the segments.
-    fn halve_and_double(&mut self, tree: Tree, leaf: u32, data: Place, output: Place) {
-        let cut = self.even_cuts(tree, output.len);
-        self.halve(tree, leaf, data, output, cut);
-        let segments = |first: u32, count: u32| output.part(cut(first), cut(first + count));
-        for (distance, count) in distances(tree.leaves).rev().zip(distances(tree.leaves)) {
-            let (partner, first) = (tree.holder(leaf ^ distance), tree.mirror(leaf) & !(count - 1));
-            self.send(partner, segments(first, count));
-            self.receive(partner, segments(first ^ count, count));
-            self.wait();
+    /// The first half of Rabenseifner's algorithm. If this rank holds a leaf, returns that, its share of the
+    /// sum, and where in `output` the share belongs.
+    pub(super) fn scatter_sum(&mut self, input: Place, output: Place) -> Option<(u32, Place, Place)> {
+        let tree = Tree::new(self.size, 0);
+        let ((leaf, data), cut) = (self.pair_up(tree, input, output)?, self.even_cuts(tree, output.len));
+        let share = output.part(cut(tree.mirror(leaf)), cut(tree.mirror(leaf) + 1));
+        Some((leaf, self.halve(tree, leaf, data, (output, None), cut), share))
+    }
+
+    /// The second half: the same exchanges backwards.
+    pub(super) fn spread_sum(&mut self, output: Place) {
+        let tree = Tree::new(self.size, 0);
+        if tree.holder(tree.leaf(self.rank)) == self.rank {
+            for (partner, ours, theirs) in self.unhalving(tree, output) {
+                self.send(tree.holder(partner), ours);
+                self.receive(tree.holder(partner), theirs);
+                self.wait();
+            }
         }
+        self.tell_twin(tree, output);
+    }
+
+    /// The rounds of halving in reverse: the partner's leaf, and the segments of `sum` that each then has.
+    fn unhalving(&self, tree: Tree, sum: Place) -> impl Iterator<Item = (u32, Place, Place)> + use<> {
+        let (leaf, cut) = (tree.leaf(self.rank), self.even_cuts(tree, sum.len));
+        distances(tree.leaves).rev().zip(distances(tree.leaves)).map(move |(distance, count)| {
+            let first = tree.mirror(leaf) & !(count - 1);
+            let [ours, theirs] = [first, first ^ count].map(|first| sum.part(cut(first), cut(first + count)));
+            (leaf ^ distance, ours, theirs)
+        })
     }
 
     /// `output` is given at the root.
     pub fn reduce(&mut self, input: Place, output: Option<Place>, root: u32) {
+        if let Some(nodes) = self.levels_of_sum() {
+            return self.reduce_over(&nodes, input, output, root);
+        }
         let tree = Tree::new(self.size, root);
         let shared = tree.leaves > 2 && input.len >= SHARED_WORK;
         let (leaf, root_leaf) = (tree.leaf(self.rank), tree.leaf(root));
@@ -178,15 +224,13 @@ impl Plan {
         let Some((_, mut data)) = self.pair_up(tree, input, sum) else { return };
         if shared {
             let cut = self.even_cuts(tree, input.len);
-            let segment = self.halve(tree, leaf, data, sum, cut);
-            if self.rank != root {
-                return self.send(root, segment);
-            }
-            for other in (0..tree.leaves).filter(|&other| other != leaf) {
-                self.receive(
-                    tree.holder(other),
-                    sum.part(cut(tree.mirror(other)), cut(tree.mirror(other) + 1)),
-                );
+            self.halve(tree, leaf, data, (sum, None), cut);
+            for (partner, ours, theirs) in self.unhalving(tree, sum) {
+                if (leaf ^ root_leaf) & (leaf ^ partner) != 0 {
+                    self.wait();
+                    return self.send(tree.holder(partner), ours);
+                }
+                self.receive(tree.holder(partner), theirs);
             }
             return;
         }
@@ -201,13 +245,18 @@ impl Plan {
         self.copy(data, sum);
     }
 
-    /// Rank `r` gets the bytes `starts[r]..starts[r + 1]` of the sum.
-    pub fn reduce_scatter(&mut self, input: Place, output: Place, starts: &[usize]) {
+    /// Rank `r` gets the bytes `starts[r]..starts[r + 1]` of the sum. `overlaps` is about the two places.
+    pub fn reduce_scatter(&mut self, input: Place, output: Place, starts: &[usize], overlaps: bool) {
+        if let Some(nodes) = self.levels_of_sum() {
+            return self.reduce_scatter_over(&nodes, input, output, starts);
+        }
         let tree = Tree::new(self.size, 0);
-        let sum = self.scratch(input.len);
+        let keeps_own = tree.pairs == 0 && tree.mirror(self.rank) == self.rank && !overlaps;
+        let sum = self.scratch(if keeps_own && self.size <= 2 { 0 } else { input.len });
         let cut = |segment: u32| starts[tree.first(segment) as usize];
         if let Some((leaf, data)) = self.pair_up(tree, input, sum) {
-            let (index, segment) = (tree.mirror(leaf), self.halve(tree, leaf, data, sum, cut));
+            let index = tree.mirror(leaf);
+            let segment = self.halve(tree, leaf, data, (sum, keeps_own.then_some(output)), cut);
             for rank in tree.first(index)..tree.first(index + 1) {
                 let block =
                     segment.part(starts[rank as usize] - cut(index), starts[rank as usize + 1] - cut(index));
@@ -220,27 +269,34 @@ impl Plan {
         }
     }
 
-    /// Each round doubles the number of lower ranks whose data a rank has combined with its own.
+    /// Each round doubles the number of lower ranks whose data a rank has combined with its own. An exclusive
+    /// scan is an inclusive one without the last rank, moved up by one.
     pub fn scan(&mut self, input: Place, output: Place, inclusive: bool) {
-        let (mut data, mut sum, mut other) = (input, self.scratch(input.len), self.scratch(input.len));
-        for distance in distances(self.size) {
-            if self.rank + distance < self.size {
-                self.send(self.rank + distance, data);
+        let (rank, size) = (self.rank, self.size - u32::from(!inclusive));
+        let (mut data, mut spares) = (input, [None; 2]);
+        for (round, distance) in distances(size).enumerate().filter(|_| rank < size) {
+            if rank + distance < size {
+                self.send(rank + distance, data);
             }
-            if let Some(lower) = self.rank.checked_sub(distance) {
-                self.fold(lower, data, sum);
-                data = sum;
-                (sum, other) = (other, sum);
-            }
+            let Some(lower) = rank.checked_sub(distance) else { continue };
+            // A round cannot write what it sends.
+            let is_last = lower < distance && inclusive && (data != output || rank + distance >= size);
+            let sum = if is_last {
+                output
+            } else {
+                *spares[round % 2].get_or_insert_with(|| self.scratch(input.len))
+            };
+            self.fold(lower, data, sum);
+            data = sum;
         }
         if inclusive {
             return self.copy(data, output);
         }
-        if self.rank + 1 < self.size {
-            self.send(self.rank + 1, data);
+        if rank < size {
+            self.send(rank + 1, data);
         }
-        if self.rank > 0 {
-            self.receive(self.rank - 1, output);
+        if rank > 0 {
+            self.receive(rank - 1, output);
         }
     }
 }

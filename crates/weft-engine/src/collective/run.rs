@@ -1,7 +1,7 @@
 //! A plan together with the memory and the peers that it works on.
 
 use super::Signature;
-use super::bind::Shape;
+use super::bind::{Call, Shape};
 use super::combine::{Combiner, Scratch};
 use super::plan::{Place, Plan, SCRATCH, Step};
 use crate::buffer::Region;
@@ -20,6 +20,8 @@ pub struct Run {
     pub(super) shape: Option<Shape>,
     /// The plan's buffers.
     pub(super) regions: Vec<Region>,
+    /// The counts of a reduce-scatter.
+    pub(super) counts: Vec<usize>,
     pub(super) combiner: Combiner,
     scratch: Scratch,
     /// For each step, the rank that it talks to. So a run outlives its communicator.
@@ -76,6 +78,7 @@ impl Run {
     fn clear(&mut self) {
         self.regions.clear();
         self.routes.clear();
+        self.counts.clear();
         (self.shape, self.combiner) = (None, Combiner::None);
         if self.scratch.capacity() > KEPT_SCRATCH {
             self.scratch = Scratch::default();
@@ -91,8 +94,8 @@ pub struct Spares(
 
 impl Spares {
     #[inline(always)]
-    pub(super) fn take_planned(&mut self, shape: Shape) -> Option<Box<Run>> {
-        let position = self.0.iter().rposition(|run| run.shape == Some(shape))?;
+    pub(super) fn take_planned(&mut self, shape: Shape, call: &Call) -> Option<Box<Run>> {
+        let position = self.0.iter().rposition(|run| run.shape == Some(shape) && run.has_lengths_of(call))?;
         if position + 1 == self.0.len() { self.0.pop() } else { Some(self.0.remove(position)) }
     }
 

@@ -79,7 +79,10 @@ impl Engine {
             let blocks: Vec<_> =
                 all.iter_mut().flatten().map(|block| buffer(block.as_mut_ptr(), block.len())).collect();
             let (send, receive) = (buffer(own.as_ptr().cast_mut(), own.len()), Blocks::Each(&blocks));
-            self.collective(&comm, Collective::Gather { send: Some(send), receive: Some(receive), root: 0 })?;
+            self.collective(
+                &comm,
+                Collective::Gather { send: Some(send), receive: Some(receive), root: 0, even: true },
+            )?;
             Ok(all)
         });
         self.free(&comm);

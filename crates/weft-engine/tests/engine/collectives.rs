@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use weft_data::{Element, Layout, Op};
-use weft_engine::{Blocks, Buffer, Collective, Error, Options, Reduction};
+use weft_engine::{Blocks, Buffer, Collective, Error, Level, Options, Reduction};
 
 use crate::world::*;
 
@@ -87,11 +87,16 @@ impl Trial {
     }
 
     fn start(&self, one: usize, other: usize) -> usize {
-        (0..other).map(|earlier| self.block(one, earlier)).sum()
+        if self.irregular {
+            (0..other).map(|earlier| self.block(one, earlier)).sum()
+        } else {
+            other * self.count
+        }
     }
 
     fn parts<'a>(&self, words: &'a Words, one: usize) -> Vec<Buffer<'a>> {
-        self.each(|other| words.part(self.start(one, other), self.block(one, other)))
+        let others = 0..if self.irregular { self.size } else { 1 };
+        others.map(|other| words.part(self.start(one, other), self.block(one, other))).collect()
     }
 
     fn blocks<'a>(&self, parts: &'a [Buffer<'a>]) -> Blocks<'a> {
@@ -109,7 +114,7 @@ fn broadcast(ranks: &[Rank], trial: Trial) {
     run(ranks, |_| Collective::Barrier);
 }
 
-fn gather_and_scatter(ranks: &[Rank], trial: Trial) {
+fn gather_and_scatter(ranks: &[Rank], trial: Trial, with_allgather: bool) {
     let Trial { root, size, spaced, in_place, .. } = trial;
     let whole: Vec<_> = (0..size).flat_map(|rank| values(rank, 0..trial.block(0, rank))).collect();
     let own = trial.each(|rank| Words::new(values(rank, 0..trial.block(0, rank)), false));
@@ -119,23 +124,35 @@ fn gather_and_scatter(ranks: &[Rank], trial: Trial) {
         Words::new(whole.iter().enumerate().map(kept), spaced)
     };
 
-    let all = trial.each(with_own_block);
-    let parts = trial.each(|rank| trial.parts(&all[rank], 0));
-    let send = |rank: usize| (!in_place).then(|| own[rank].all());
-    run(ranks, |rank| Collective::Allgather { send: send(rank), receive: trial.blocks(&parts[rank]) });
-    assert!(all.iter().all(|all| all.values() == whole), "allgather {trial:?}");
+    if with_allgather {
+        let all = trial.each(with_own_block);
+        let parts = trial.each(|rank| trial.parts(&all[rank], 0));
+        let send = |rank: usize| (!in_place).then(|| own[rank].all());
+        run(ranks, |rank| Collective::Allgather { send: send(rank), receive: trial.blocks(&parts[rank]) });
+        assert!(all.iter().all(|all| all.values() == whole), "allgather {trial:?}");
+    }
 
-    let gathered = with_own_block(root);
+    let (gathered, even) = (with_own_block(root), !trial.irregular);
     let parts = trial.parts(&gathered, 0);
     let (blocks, skips) =
         (|rank| (rank == root).then(|| trial.blocks(&parts)), |rank| in_place && rank == root);
     let send = |rank: usize| (!skips(rank)).then(|| own[rank].all());
-    run(ranks, |rank| Collective::Gather { send: send(rank), receive: blocks(rank), root: root as u32 });
+    run(ranks, |rank| Collective::Gather {
+        send: send(rank),
+        receive: blocks(rank),
+        root: root as u32,
+        even,
+    });
     assert!(gathered.values() == whole, "gather {trial:?}");
 
     let back = trial.each(|rank| Words::new(vec![0; trial.block(0, rank)], false));
     let receive = |rank: usize| (!skips(rank)).then(|| back[rank].all());
-    run(ranks, |rank| Collective::Scatter { send: blocks(rank), receive: receive(rank), root: root as u32 });
+    run(ranks, |rank| Collective::Scatter {
+        send: blocks(rank),
+        receive: receive(rank),
+        root: root as u32,
+        even,
+    });
     assert!(
         (0..size).all(|rank| skips(rank) || back[rank].values() == own[rank].values()),
         "scatter {trial:?}"
@@ -229,7 +246,7 @@ fn try_randomly(wire: Wire, size: usize, crowded: bool, counts: &[usize]) {
             broadcast(&ranks, trial);
             reductions(&ranks, trial);
             let trial = Trial { count: count.div_ceil(size.div_ceil(2)), ..trial };
-            gather_and_scatter(&ranks, trial);
+            gather_and_scatter(&ranks, trial, true);
             alltoall(&ranks, trial);
         }
     }
@@ -250,24 +267,69 @@ fn long_data_on_every_link() {
     }
 }
 
+/// Nodes of equal size, of unequal sizes, and with their ranks dealt out in turn or at random.
+const PLACEMENTS: [fn(u32) -> u32; 5] = [
+    |rank| rank / 2,
+    |rank| rank / 3,
+    |rank| rank.isqrt(),
+    |rank| rank % 3,
+    |rank| rank.wrapping_mul(0x9e37_79b9) >> 30,
+];
+
 #[test]
-fn a_thousand_ranks() {
-    let ranks = world(Wire::Sim(9), 1000);
-    let trial = Trial { size: 1000, count: 3, root: 617, spaced: false, in_place: false, irregular: true };
+fn every_placement_on_nodes() {
+    for (node_of, sizes) in PLACEMENTS.into_iter().zip([[4, 10], [5, 12], [3, 11], [6, 8], [7, 13]]) {
+        try_randomly(Wire::SimNodes(node_of), sizes[0], true, &[1, 2600]);
+        try_randomly(Wire::SimNodes(node_of), sizes[1], false, &[0, 5, 2600]);
+    }
+}
+
+#[test]
+fn long_blocks_along_trees() {
+    let ranks = world(Wire::Sim(3), 37);
+    for (count, root) in [(3000, 36), (17_000, 5)] {
+        let trial = Trial { size: 37, count, root, spaced: false, in_place: root == 5, irregular: false };
+        broadcast(&ranks, Trial { count: 5 * count, ..trial });
+        gather_and_scatter(&ranks, trial, false);
+    }
+}
+
+#[test]
+fn a_rank_among_512_talks_to_a_few_dozen() {
+    partners_grow_slowly::<512>();
+}
+
+#[test]
+#[ignore = "it takes a minute"]
+fn a_rank_among_4096_talks_to_a_few_dozen() {
+    partners_grow_slowly::<4096>();
+}
+
+fn partners_grow_slowly<const SIZE: usize>() {
+    let ranks = world(Wire::SimNodes(|rank| rank / 8), SIZE as u32);
+    let trial = Trial { size: SIZE, count: 1, root: 317, spaced: false, in_place: false, irregular: false };
     broadcast(&ranks, trial);
     reductions(&ranks, trial);
+    gather_and_scatter(&ranks, trial, true);
+    let partners = Level::ALL.iter().find(|level| level.name == "active_peers").unwrap().read;
+    let most = ranks.iter().map(|rank| partners(&rank.engine.lock())).max().unwrap();
+    assert!(most <= 6 * SIZE.ilog2() as usize, "a rank has {most} partners");
 }
 
 #[test]
 fn a_sum_has_the_same_bits_for_every_count_root_and_call() {
     let (double, op) = (Layout::of(Element::F64), &Reduction::Builtin(Op::Sum));
-    for (size, crowded) in [(3, false), (6, false), (6, true), (7, true), (8, false), (13, true)] {
-        let ranks = world_with(Wire::Sim(1), size, Options { crowded, helper: false });
+    let flat =
+        [(3, false), (6, false), (6, true), (7, true), (8, false), (13, true)].map(|job| (Wire::Sim(1), job));
+    for (wire, (size, crowded)) in
+        flat.into_iter().chain(PLACEMENTS.map(|node_of| (Wire::SimNodes(node_of), (11, false))))
+    {
+        let ranks = world_with(wire, size, Options { crowded, helper: false });
         let term = |rank: usize| {
             1e12 * (rank as f64 * std::f64::consts::TAU / f64::from(size)).sin() + (rank as f64).sqrt()
         };
         let mut sums = Vec::new();
-        for count in [1, 50_000] {
+        for count in [1, 9000] {
             let words = |_| (0..ranks.len()).map(|rank| Words::new(vec![term(rank).to_bits(); count], false));
             let [data, into] = [0, 1].map(|index| {
                 words(index).map(|words| Words { layout: double.clone(), ..words }).collect::<Vec<_>>()

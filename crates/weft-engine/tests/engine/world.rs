@@ -22,6 +22,8 @@ pub enum Wire {
     /// Nodes that take the ranks in turn, with TCP between them.
     Nodes(u32),
     Sim(u64),
+    /// A simulated network, and each rank's node.
+    SimNodes(fn(u32) -> u32),
 }
 
 pub const WIRES: [Wire; 4] = [Wire::Shm, Wire::ShmWithoutCrossMemory, Wire::Tcp, Wire::Sim(1)];
@@ -43,6 +45,7 @@ pub fn engines(wire: Wire, size: u32, options: Options) -> Vec<Arc<Engine>> {
         Wire::ShmWithoutCrossMemory => AnyLink::Shm(ShmLink::new([1; 32], false).unwrap()),
         Wire::Tcp => span(0, Reach::Loopback),
         Wire::Nodes(nodes) => span(rank % nodes, Reach::Network),
+        Wire::SimNodes(node_of) => AnyLink::Sim(network.link_on(node_of(rank))),
         Wire::Sim(_) => AnyLink::Sim(network.link()),
     };
     let links: Vec<_> = (0..size).map(link).collect();

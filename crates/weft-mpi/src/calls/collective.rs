@@ -119,11 +119,13 @@ pub fn bcast(data: Data, root: Int, comm: Handle<Comm>, form: Form) -> Result {
 pub fn gather(send: Data, receive: impl Blocked, root: Int, comm: Handle<Comm>, form: Form) -> Result {
     let mut launch = form.on(comm)?;
     let Some((root, is_root)) = launch.root(root)? else { return launch.idle() };
+    let even = receive.first().is_some();
     let (send, receive) = (
         own_if_any(&mut launch, send, is_root.then_some(receive))?,
         is_root.then(|| receive.check(&mut launch)).transpose()?,
     );
     launch.run(receive, move |receive| Collective::Gather {
+        even,
         send,
         receive: receive.as_ref().map(Checked::blocks),
         root,
@@ -133,11 +135,13 @@ pub fn gather(send: Data, receive: impl Blocked, root: Int, comm: Handle<Comm>, 
 pub fn scatter(send: impl Blocked, receive: Data, root: Int, comm: Handle<Comm>, form: Form) -> Result {
     let mut launch = form.on(comm)?;
     let Some((root, is_root)) = launch.root(root)? else { return launch.idle() };
+    let even = send.first().is_some();
     let (send, receive) = (
         is_root.then(|| send.check(&mut launch)).transpose()?,
         own_if_any(&mut launch, receive, is_root.then_some(send))?,
     );
     launch.run(send, move |send| Collective::Scatter {
+        even,
         send: send.as_ref().map(Checked::blocks),
         receive,
         root,
