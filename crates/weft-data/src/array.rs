@@ -1,6 +1,7 @@
 //! Parts of multidimensional arrays (MPI 5.0, sections 5.1.3 and 5.1.4).
 
-use crate::{Layout, LayoutError};
+use crate::shape::Shape;
+use crate::{Layout, LayoutError, MAX_DEPTH};
 
 /// Which index of an array varies fastest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,13 +68,27 @@ impl Spread {
 impl Layout {
     /// A box within an array of this layout. Its bounds are those of the whole array.
     pub fn subarray(&self, dimensions: &[Slice], order: Order) -> Result<Layout, LayoutError> {
-        self.nest(dimensions.to_vec(), order, |item, Slice { size, length, start }| {
+        if dimensions.is_empty() {
+            return Ok(self.clone());
+        }
+        let (mut bounds, mut shape, mut origin) = (self.bounds(), self.shape(), self.origin);
+        let mut extent = self.extent();
+        let mut wrap = |&Slice { size, length, start }: &Slice| {
             if length > size || start > size - length {
                 let why = format!("{length} items from index {start} on do not fit a dimension of {size}");
                 return Err(LayoutError::Invalid(why));
             }
-            item.indexed([(length, item.distance(start)?)])?.resized(0, item.distance(size)?)
-        })
+            let (whole, skipped) = (distance(size, extent)?, distance(start, extent)?);
+            bounds = bounds.repeat(length, extent, skipped)?.resized(0, whole)?;
+            shape = std::mem::replace(&mut shape, Shape::Run(0)).repeat(length, extent);
+            (origin, extent) = (origin.wrapping_add(skipped), whole);
+            if shape.depth() > MAX_DEPTH { Err(LayoutError::TooDeep) } else { Ok(()) }
+        };
+        match order {
+            Order::C => dimensions.iter().rev().try_for_each(&mut wrap)?,
+            Order::Fortran => dimensions.iter().try_for_each(&mut wrap)?,
+        }
+        Layout::derive(bounds, (origin, shape), self.signature())
     }
 
     /// What process `rank` of a row-major grid holds of an array of this layout.
@@ -89,7 +104,12 @@ impl Layout {
             *coordinate = rest % spread.processes;
             rest /= spread.processes;
         }
-        self.nest(located, order, |item, (spread, coordinate)| item.cyclic(spread, coordinate))
+        if order == Order::C {
+            located.reverse();
+        }
+        located
+            .into_iter()
+            .try_fold(self.clone(), |item, (spread, coordinate)| item.cyclic(spread, coordinate))
     }
 
     /// Every distribution is a cyclic one: whole blocks a cycle apart, then what is left of one more.
@@ -111,21 +131,16 @@ impl Layout {
         held.resized(0, self.distance(size)?)
     }
 
-    /// Wraps this layout in each dimension, from the fastest to the slowest.
-    fn nest<D>(
-        &self,
-        mut dimensions: Vec<D>,
-        order: Order,
-        wrap: impl Fn(&Layout, D) -> Result<Layout, LayoutError>,
-    ) -> Result<Layout, LayoutError> {
-        if order == Order::C {
-            dimensions.reverse();
-        }
-        dimensions.into_iter().try_fold(self.clone(), |item, dimension| wrap(&item, dimension))
-    }
-
     /// The bytes that so many consecutive items advance by.
-    fn distance(&self, items: usize) -> Result<isize, LayoutError> {
-        isize::try_from(items).ok().and_then(|n| n.checked_mul(self.extent())).ok_or(LayoutError::Overflow)
+    pub(crate) fn distance(&self, items: usize) -> Result<isize, LayoutError> {
+        distance(items, self.extent())
+    }
+}
+
+#[inline]
+fn distance(items: usize, extent: isize) -> Result<isize, LayoutError> {
+    match isize::try_from(items).ok().and_then(|items| items.checked_mul(extent)) {
+        Some(distance) => Ok(distance),
+        None => Err(LayoutError::Overflow),
     }
 }

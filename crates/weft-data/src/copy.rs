@@ -7,6 +7,7 @@ use std::arch::asm;
 use std::ptr::copy_nonoverlapping;
 
 use crate::shape::{Branches, Shape};
+use crate::stencil::Lazy;
 use crate::walk::{self, Visitor};
 
 /// Items with few, short parts are copied a part at a time over this many items, which stay in cache.
@@ -59,9 +60,37 @@ impl<const PACK: bool> Visitor for Copier<PACK> {
         unsafe { copy::<PACK>(block, len) }
     }
 
+    #[inline(always)]
+    fn stencilled<'a>(
+        &mut self,
+        stencil: &Lazy,
+        pattern: impl FnOnce() -> (&'a Shape, Option<isize>),
+        at: isize,
+        (offset, len): (usize, usize),
+    ) -> bool {
+        let Some(stencil) = stencil.get(len, pattern) else { return false };
+        let ahead = if self.streaming { PREFETCH_DISTANCE } else { 0 };
+        // SAFETY: by the contract of `new`.
+        unsafe { stencil.copy::<PACK>(self.base.wrapping_offset(at), offset, self.advance(len), len, ahead) };
+        true
+    }
+
     #[inline]
     fn strided(&mut self, item: &Shape, at: isize, stride: isize, count: usize) {
         let size = item.size();
+        if let Some(&Branches::Strided { item: Shape::Run(run), count: rows, stride: step }) = item.branches()
+            && size <= PREFETCH_SPAN
+        {
+            let (memory, packed) = (self.base.wrapping_offset(at), self.advance(size * count));
+            let planes = Grid { memory, stride, packed, pitch: size, count };
+            let ahead = if self.streaming {
+                stride.wrapping_mul((PREFETCH_DISTANCE / size).div_ceil(2) as isize)
+            } else {
+                0
+            };
+            // SAFETY: by the contract of `new`.
+            return unsafe { copy_planes::<PACK>(Planes { planes, rows, step, run, ahead }) };
+        }
         if matches!(item, Shape::Tree(_)) && (size > TILED_SIZE || count < TILED_COUNT) {
             let places = (0..count as isize).map(|index| at.wrapping_add(stride.wrapping_mul(index)));
             return places.for_each(|at| walk::range(item, at, 0, size, self));
@@ -159,6 +188,32 @@ impl Blocks for Grid {
     }
 }
 
+/// A grid of grids, as in a part of an array of three dimensions.
+#[derive(Clone, Copy)]
+struct Planes {
+    planes: Grid,
+    /// Each plane has so many blocks of `run` bytes, `step` bytes apart in memory.
+    rows: usize,
+    run: usize,
+    step: isize,
+    /// From a block to one that is prefetched, or 0.
+    ahead: isize,
+}
+
+impl Blocks for Planes {
+    #[inline(always)]
+    fn each(self, copy: impl Fn(*mut u8, *mut u8)) {
+        let Planes { planes, rows: count, run: pitch, step: stride, ahead } = self;
+        planes.each(|memory, packed| {
+            let rows = Grid { memory, stride, packed, pitch, count };
+            if ahead != 0 {
+                rows.each(|memory, _| prefetch(memory.wrapping_offset(ahead)));
+            }
+            rows.each(&copy)
+        });
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Scatter<'a> {
     memory: *mut u8,
@@ -243,6 +298,14 @@ fn prefetch(address: *const u8) {
 unsafe fn copy_grid<const PACK: bool>(blocks: Grid, size: usize) {
     // SAFETY: the contracts are the same.
     unsafe { copy::<PACK>(blocks, size) }
+}
+
+/// # Safety
+/// As for `copy`.
+#[inline(never)]
+unsafe fn copy_planes<const PACK: bool>(blocks: Planes) {
+    // SAFETY: the contracts are the same.
+    unsafe { copy::<PACK>(blocks, blocks.run) }
 }
 
 /// # Safety

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use crate::Element;
 use crate::bounds::Bounds;
 use crate::copy::Copier;
-use crate::shape::{Placed, Shape};
+use crate::shape::{Entry, Placed, Shape};
 use crate::signature::Signature;
+use crate::stencil;
 use crate::walk::{self, EachRun, EachStride, Stride, Visitor};
 
 /// How deeply a layout may nest after normalisation. It bounds the stack that a copy needs.
@@ -35,7 +36,7 @@ pub struct Layout {
     size: usize,
     extent: isize,
     /// The offset of the first packed byte.
-    origin: isize,
+    pub(crate) origin: isize,
     /// The most items that form a single run: 0, 1 or any number.
     dense_items: usize,
     /// Always present if `derived` is not.
@@ -48,6 +49,8 @@ struct Derived {
     bounds: Bounds,
     shape: Shape,
     signature: Signature,
+    /// For several items. The shape has its own for one.
+    stencil: stencil::Lazy,
 }
 
 const fn dense_items(size: usize, extent: isize, is_run: bool) -> usize {
@@ -72,7 +75,11 @@ impl Layout {
         Layout { size, extent, origin: 0, dense_items, element: Some(element), derived: None }
     }
 
-    fn derive(bounds: Bounds, (origin, shape): Placed, signature: Signature) -> Result<Layout, LayoutError> {
+    pub(crate) fn derive(
+        bounds: Bounds,
+        (origin, shape): Placed,
+        signature: Signature,
+    ) -> Result<Layout, LayoutError> {
         if shape.depth().max(signature.depth()) > MAX_DEPTH {
             return Err(LayoutError::TooDeep);
         }
@@ -84,7 +91,7 @@ impl Layout {
             origin: if size == 0 { 0 } else { origin },
             dense_items: dense_items(size, extent, matches!(shape, Shape::Run(_))),
             element: if let Signature::Uniform(element) = signature { Some(element) } else { None },
-            derived: Some(Arc::new(Derived { bounds, shape, signature })),
+            derived: Some(Arc::new(Derived { bounds, shape, signature, stencil: Default::default() })),
         })
     }
 
@@ -98,15 +105,15 @@ impl Layout {
     }
 
     #[inline]
-    fn bounds(&self) -> Bounds {
+    pub(crate) fn bounds(&self) -> Bounds {
         self.part(|parts| parts.bounds, Bounds::of)
     }
 
-    fn shape(&self) -> Shape {
+    pub(crate) fn shape(&self) -> Shape {
         self.part(|parts| parts.shape.clone(), Shape::of)
     }
 
-    fn signature(&self) -> Signature {
+    pub(crate) fn signature(&self) -> Signature {
         self.part(|parts| parts.signature.clone(), Signature::Uniform)
     }
 
@@ -125,18 +132,48 @@ impl Layout {
 
     /// Blocks of consecutive items, each given as its number of items and its displacement in bytes.
     pub fn indexed(&self, blocks: impl IntoIterator<Item = (usize, isize)>) -> Result<Layout, LayoutError> {
-        let (bounds, shape) = place(blocks.into_iter().map(|(count, at)| (count, at, self)))?;
+        let blocks = blocks.into_iter();
+        let (bounds, shape) = if self.dense_items == usize::MAX && self.size > 0 {
+            self.place_runs(blocks)?
+        } else {
+            place(blocks.map(|(count, at)| (count, at, self)))?
+        };
         Layout::derive(bounds, shape, self.signature())
+    }
+
+    /// As [`place`], for items that touch. Each block is then a run, and only the outermost items set the bounds.
+    fn place_runs(
+        &self,
+        blocks: impl Iterator<Item = (usize, isize)>,
+    ) -> Result<(Bounds, Placed), LayoutError> {
+        let (mut low, mut high, mut size) = (isize::MAX, isize::MIN, 0isize);
+        let mut entries = Vec::with_capacity(blocks.size_hint().0);
+        for (count, at) in blocks.filter(|block| block.0 > 0) {
+            let len = self.distance(count)?;
+            let (Some(last), Some(total)) = (at.checked_add(len - self.extent), size.checked_add(len)) else {
+                return Err(LayoutError::Overflow);
+            };
+            entries.push(Entry { shape: Shape::Run(len as usize), offset: at, start: size as usize });
+            (low, high, size) = (low.min(at), high.max(last), total);
+        }
+        if entries.is_empty() {
+            return Ok((Bounds::default(), (0, Shape::Run(0))));
+        }
+        let item = self.bounds();
+        let mut bounds = item.repeat(1, 0, low)?.join(item.repeat(1, 0, high)?)?;
+        bounds.size = size as usize;
+        let (origin, shape) = Shape::of_entries(entries);
+        Ok((bounds, (origin + self.origin, shape)))
     }
 
     /// Fields, each given as its number of items, its displacement in bytes and its layout.
     pub fn structure<'a>(
-        fields: impl IntoIterator<Item = (usize, isize, &'a Layout)>,
+        fields: impl IntoIterator<Item = (usize, isize, &'a Layout), IntoIter: Clone>,
     ) -> Result<Layout, LayoutError> {
-        let fields: Vec<_> = fields.into_iter().collect();
-        let (bounds, shape) = place(fields.iter().copied())?;
-        let parts = fields.iter().map(|(count, _, item)| (item.signature(), count * item.size));
-        Layout::derive(bounds, shape, Signature::sequence(parts.collect()))
+        let fields = fields.into_iter();
+        let (bounds, shape) = place(fields.clone())?;
+        let parts = fields.map(|(count, _, item)| (item.signature(), count * item.size));
+        Layout::derive(bounds, shape, Signature::sequence(parts))
     }
 
     /// The same data with other bounds, which then override those of any data it is combined with.
@@ -251,8 +288,13 @@ impl Layout {
         if self.dense_items == usize::MAX {
             return visitor.run(self.origin.wrapping_add_unsigned(offset), len);
         }
-        match &self.derived {
-            Some(parts) => walk::items(&parts.shape, self.origin, self.extent, offset, len, visitor),
+        match self.derived.as_deref() {
+            Some(Derived { shape, stencil, .. }) => {
+                let (several, pattern) = (offset + len > self.size, || (shape, Some(self.extent)));
+                if !(several && visitor.stencilled(stencil, pattern, self.origin, (offset, len))) {
+                    walk::items(shape, self.origin, self.extent, offset, len, visitor)
+                }
+            }
             None => self.walk_padded_pairs(offset, len, visitor),
         }
     }
@@ -268,10 +310,17 @@ fn place<'a>(
     blocks: impl Iterator<Item = (usize, isize, &'a Layout)>,
 ) -> Result<(Bounds, Placed), LayoutError> {
     let mut bounds = Bounds::default();
-    let mut parts = Vec::with_capacity(blocks.size_hint().0);
+    let mut entries = Vec::with_capacity(blocks.size_hint().0);
     for (count, at, item) in blocks.filter(|block| block.0 > 0) {
+        let start = bounds.size;
         bounds = bounds.join(item.bounds().repeat(count, item.extent, at)?)?;
-        parts.push((at + item.origin, item.shape().repeat(count, item.extent)));
+        if item.size > 0 {
+            entries.push(Entry {
+                shape: item.shape().repeat(count, item.extent),
+                offset: at + item.origin,
+                start,
+            });
+        }
     }
-    Ok((bounds, Shape::sequence(parts)))
+    Ok((bounds, Shape::of_entries(entries)))
 }

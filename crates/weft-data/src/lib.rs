@@ -12,6 +12,7 @@ mod layout;
 mod reduce;
 mod shape;
 mod signature;
+mod stencil;
 mod walk;
 
 pub use array::{Distribution, Order, Slice, Spread};

@@ -6,7 +6,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::Element;
+use crate::{Element, stencil};
 
 /// A list this short is copied into the list that holds it, where its ends may merge with neighbours.
 const INLINE_ENTRIES: usize = 16;
@@ -23,6 +23,7 @@ pub(crate) struct Tree {
     pub size: usize,
     depth: usize,
     pub branches: Branches,
+    pub stencil: stencil::Lazy,
 }
 
 #[derive(Debug)]
@@ -32,10 +33,10 @@ pub(crate) enum Branches {
     /// Copies of one shape at any distances.
     Scattered { item: Shape, offsets: Box<[isize]> },
     /// Different shapes.
-    List(Box<[Entry]>),
+    List(Vec<Entry>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub shape: Shape,
     pub offset: isize,
@@ -49,7 +50,7 @@ pub(crate) type Placed = (isize, Shape);
 impl Shape {
     pub fn of(element: Element) -> Shape {
         static SHORT_INT: LazyLock<Shape> =
-            LazyLock::new(|| Shape::sequence(vec![(0, Shape::Run(2)), (4, Shape::Run(4))]).1);
+            LazyLock::new(|| Shape::sequence([(0, Shape::Run(2)), (4, Shape::Run(4))]).1);
         if element == Element::ShortInt { SHORT_INT.clone() } else { Shape::Run(element.size()) }
     }
 
@@ -68,7 +69,27 @@ impl Shape {
         }
     }
 
-    fn branches(&self) -> Option<&Branches> {
+    /// How many parts its top level lists.
+    pub fn width(&self) -> usize {
+        match self.branches() {
+            Some(Branches::Scattered { offsets, .. }) => offsets.len(),
+            Some(Branches::List(entries)) => entries.len(),
+            _ => 1,
+        }
+    }
+
+    /// Whether it is just runs of one length.
+    pub fn is_even(&self) -> bool {
+        matches!(
+            self.branches(),
+            None | Some(
+                Branches::Strided { item: Shape::Run(_), .. }
+                    | Branches::Scattered { item: Shape::Run(_), .. }
+            )
+        )
+    }
+
+    pub fn branches(&self) -> Option<&Branches> {
         match self {
             Shape::Run(_) => None,
             Shape::Tree(tree) => Some(&tree.branches),
@@ -76,7 +97,7 @@ impl Shape {
     }
 
     fn tree(size: usize, depth_below: usize, branches: Branches) -> Shape {
-        Shape::Tree(Arc::new(Tree { size, depth: depth_below + 1, branches }))
+        Shape::Tree(Arc::new(Tree { size, depth: depth_below + 1, branches, stencil: Default::default() }))
     }
 
     /// `count` copies, `stride` bytes apart.
@@ -100,17 +121,33 @@ impl Shape {
     }
 
     /// The given shapes, packed one after the other.
-    pub fn sequence(mut parts: Vec<Placed>) -> Placed {
-        parts.retain(|(_, shape)| shape.size() > 0);
-        let Some(&(origin, _)) = parts.first() else { return (0, Shape::Run(0)) };
-        parts.iter_mut().for_each(|(offset, _)| *offset -= origin);
+    fn sequence(parts: impl IntoIterator<Item = Placed>) -> Placed {
+        let mut end = 0;
+        let entry = |(offset, shape): Placed| {
+            end += shape.size();
+            Entry { start: end - shape.size(), shape, offset }
+        };
+        Shape::of_entries(parts.into_iter().map(entry).collect())
+    }
+
+    /// The same for entries, none of which is empty. Their offsets may count from anywhere.
+    pub fn of_entries(mut parts: Vec<Entry>) -> Placed {
+        let Some(origin) = parts.first().map(|first| first.offset) else { return (0, Shape::Run(0)) };
+        parts.iter_mut().for_each(|part| part.offset -= origin);
 
         // Equal blocks copy in a tighter loop than a list does, which a few merges do not make up for.
-        let merged = merge(&parts);
-        let shape = uniform(&merged)
-            .or_else(|| if merged.len() * 4 > parts.len() { uniform(&parts) } else { None })
-            .unwrap_or_else(|| list(merged));
-        (origin, shape)
+        let (count, unmerged) = (parts.len(), uniform(&parts));
+        let merged = merge(parts);
+        let unmerged = unmerged.filter(|_| merged.len() * 4 > count);
+        (origin, uniform(&merged).or(unmerged).unwrap_or_else(|| list(merged)))
+    }
+
+    /// Its entries, if it is a list that is copied into others.
+    fn inlined(&self) -> Option<&[Entry]> {
+        match self.branches() {
+            Some(Branches::List(entries)) if entries.len() <= INLINE_ENTRIES => Some(entries),
+            _ => None,
+        }
     }
 
     /// Whether the two are known to be equal. It does not search lists, to stay cheap.
@@ -130,50 +167,52 @@ impl Shape {
 }
 
 /// Opens short lists and joins the runs that touch.
-fn merge(parts: &[Placed]) -> Vec<Placed> {
-    let mut merged: Vec<Placed> = Vec::new();
-    let mut push = |offset: isize, shape: &Shape| match (merged.last_mut(), shape) {
-        (Some((start, Shape::Run(size))), Shape::Run(more)) if *start + *size as isize == offset => {
-            *size += more
-        }
-        _ => merged.push((offset, shape.clone())),
-    };
-    for (offset, shape) in parts {
-        match shape.branches() {
-            Some(Branches::List(entries)) if entries.len() <= INLINE_ENTRIES => {
-                entries.iter().for_each(|entry| push(offset + entry.offset, &entry.shape))
+fn merge(mut parts: Vec<Entry>) -> Vec<Entry> {
+    if parts.iter().any(|part| part.shape.inlined().is_some()) {
+        for part in std::mem::take(&mut parts) {
+            let inside = |entry: &Entry| Entry {
+                shape: entry.shape.clone(),
+                offset: part.offset + entry.offset,
+                start: part.start + entry.start,
+            };
+            match part.shape.inlined() {
+                Some(entries) => parts.extend(entries.iter().map(inside)),
+                None => parts.push(part),
             }
-            _ => push(*offset, shape),
         }
     }
-    merged
+    parts.dedup_by(|next, last| match (&mut last.shape, &next.shape) {
+        (Shape::Run(size), Shape::Run(more)) if last.offset + *size as isize == next.offset => {
+            *size += more;
+            true
+        }
+        _ => false,
+    });
+    parts
 }
 
 /// The parts as copies of one shape, if they are.
-fn uniform(parts: &[Placed]) -> Option<Shape> {
-    let item = &parts[0].1;
-    if !parts.iter().all(|(_, shape)| shape.same(item)) {
+fn uniform(parts: &[Entry]) -> Option<Shape> {
+    let item = &parts[0].shape;
+    if !parts[1..].iter().all(|part| part.shape.same(item)) {
         return None;
     }
-    let stride = parts.get(1).map_or(0, |second| second.0);
-    if parts.windows(2).all(|pair| pair[1].0 - pair[0].0 == stride) {
+    let stride = parts.get(1).map_or(0, |second| second.offset);
+    if parts.windows(2).all(|pair| pair[1].offset - pair[0].offset == stride) {
         return Some(item.clone().repeat(parts.len(), stride));
     }
-    let offsets = parts.iter().map(|part| part.0).collect();
+    let offsets = parts.iter().map(|part| part.offset).collect();
     let branches = Branches::Scattered { item: item.clone(), offsets };
     Some(Shape::tree(item.size() * parts.len(), item.depth(), branches))
 }
 
-fn list(parts: Vec<Placed>) -> Shape {
-    let (mut size, mut depth) = (0, 0);
-    let entries = parts.into_iter().map(|(offset, shape)| {
-        let start = size;
-        size += shape.size();
-        depth = depth.max(shape.depth());
-        Entry { shape, offset, start }
-    });
-    let branches = Branches::List(entries.collect());
-    Shape::tree(size, depth, branches)
+fn list(mut entries: Vec<Entry>) -> Shape {
+    if entries.capacity() > 2 * entries.len() {
+        entries.shrink_to_fit();
+    }
+    let size = entries.last().map_or(0, |last| last.start + last.shape.size());
+    let depth = entries.iter().map(|entry| entry.shape.depth()).max().unwrap_or(0);
+    Shape::tree(size, depth, Branches::List(entries))
 }
 
 #[cfg(test)]
@@ -191,14 +230,14 @@ mod tests {
 
     #[test]
     fn regular_displacements_become_a_stride() {
-        let (origin, shape) = Shape::sequence((0..100).map(|i| (5 - 24 * i, Shape::Run(8))).collect());
+        let (origin, shape) = Shape::sequence((0..100).map(|i| (5 - 24 * i, Shape::Run(8))));
         assert_eq!(origin, 5);
         assert!(matches!(shape.branches(), Some(Branches::Strided { count: 100, stride: -24, .. })));
     }
 
     #[test]
     fn a_few_touching_blocks_stay_equal() {
-        let (_, shape) = Shape::sequence([0, 8, 40, 64, 200].map(|at| (at, Shape::Run(8))).into());
+        let (_, shape) = Shape::sequence([0, 8, 40, 64, 200].map(|at| (at, Shape::Run(8))));
         assert!(matches!(shape.branches(), Some(Branches::Scattered { item: Shape::Run(8), .. })));
     }
 }

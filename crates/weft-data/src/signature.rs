@@ -13,7 +13,7 @@ pub(crate) enum Signature {
 
 #[derive(Debug)]
 pub(crate) struct Period {
-    stretches: Box<[Stretch]>,
+    stretches: Vec<Stretch>,
     length: Position,
     depth: usize,
 }
@@ -43,12 +43,13 @@ impl Position {
 
 impl Signature {
     /// The signature of parts that follow each other, each with its packed bytes.
-    pub fn sequence(parts: Vec<(Signature, usize)>) -> Signature {
+    pub fn sequence(parts: impl Iterator<Item = (Signature, usize)>) -> Signature {
+        let mut parts = parts.peekable();
         // A rank whose share of an array is empty still has to know which reduction the others apply.
-        let if_empty = parts.first().map_or(Signature::Uniform(Element::Byte), |part| part.0.clone());
-        let mut stretches: Vec<Stretch> = Vec::new();
+        let if_empty = parts.peek().map_or(Signature::Uniform(Element::Byte), |part| part.0.clone());
+        let mut stretches: Vec<Stretch> = Vec::with_capacity(parts.size_hint().0.min(8));
         let mut length = Position::default();
-        for (signature, bytes) in parts.into_iter().filter(|part| part.1 > 0) {
+        for (signature, bytes) in parts.filter(|part| part.1 > 0) {
             let period = signature.period();
             if !stretches.last().is_some_and(|last| last.signature.same(&signature)) {
                 stretches.push(Stretch { signature, start: length });
@@ -60,7 +61,7 @@ impl Signature {
             [only] => only.signature.clone(),
             all => {
                 let depth = all.iter().fold(0, |depth, stretch| stretch.signature.depth().max(depth)) + 1;
-                Signature::Mixed(Arc::new(Period { stretches: stretches.into(), length, depth }))
+                Signature::Mixed(Arc::new(Period { stretches, length, depth }))
             }
         }
     }

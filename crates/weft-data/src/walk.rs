@@ -3,10 +3,23 @@
 //! Positions are offsets from the buffer's base. They wrap, as addresses do.
 
 use crate::shape::{Branches, Shape};
+use crate::stencil::Lazy;
 
 /// Receives the parts of a range in packed order.
 pub(crate) trait Visitor: Sized {
     fn run(&mut self, at: isize, len: usize);
+
+    /// Offers a range of copies of a shape as a whole, as [`Lazy::get`] describes them. Returns whether it was taken.
+    #[inline(always)]
+    fn stencilled<'a>(
+        &mut self,
+        _stencil: &Lazy,
+        _pattern: impl FnOnce() -> (&'a Shape, Option<isize>),
+        _at: isize,
+        _range: (usize, usize),
+    ) -> bool {
+        false
+    }
 
     /// `count` whole items, `stride` bytes apart.
     fn strided(&mut self, item: &Shape, at: isize, stride: isize, count: usize) {
@@ -73,7 +86,15 @@ fn copies<V: Visitor>(
 pub(crate) fn range(shape: &Shape, at: isize, offset: usize, len: usize, to: &mut impl Visitor) {
     match shape {
         Shape::Run(_) => to.run(at.wrapping_add_unsigned(offset), len),
-        Shape::Tree(tree) => descend(&tree.branches, at, offset, len, to),
+        Shape::Tree(tree) => {
+            let pattern = || match &tree.branches {
+                Branches::Strided { item, stride, .. } => (item, Some(*stride)),
+                _ => (shape, None),
+            };
+            if !to.stencilled(&tree.stencil, pattern, at, (offset, len)) {
+                descend(&tree.branches, at, offset, len, to)
+            }
+        }
     }
 }
 

@@ -303,3 +303,38 @@ fn impossible_layouts_are_refused() {
     assert_eq!(error((0..=MAX_DEPTH).try_fold(Layout::BYTE, deepen)), LayoutError::TooDeep);
     assert!((0..10 * MAX_DEPTH).try_fold(INT, |item, _| item.contiguous(1)).is_ok());
 }
+
+#[test]
+fn finely_divided_layouts_are_copied_from_any_offset_and_alignment() {
+    for seed in 0..600 {
+        let mut rng = Rng::with_seed(seed);
+        let (mut end, widest, runs) = (0, rng.usize(1..100), rng.usize(1..4).pow(rng.u32(..6)));
+        let mut draw = |_| {
+            let (len, at) = (rng.usize(1..=widest), end + rng.usize(1..=widest));
+            end = at + len;
+            (len, at as isize)
+        };
+        let blocks: Vec<_> = (0..runs).map(&mut draw).collect();
+        let (item, count) = (Layout::BYTE.indexed(blocks.clone()).unwrap(), rng.usize(1..2 + 9000 / end));
+        let item = item.resized(0, end as isize).unwrap();
+        let layout = if rng.bool() { item.contiguous(count).unwrap() } else { item };
+        let within = blocks.iter().flat_map(|&(len, at)| at as usize..at as usize + len);
+        let skew = rng.usize(..64);
+        let places: Vec<_> =
+            (0..count).flat_map(|i| within.clone().map(move |at| skew + i * end + at)).collect();
+        let offset = rng.usize(..places.len());
+        let places = &places[offset..rng.usize(offset..=places.len())];
+
+        let (mut memory, mut packed) = (vec![0; skew + count * end], vec![0xee; places.len() + 64]);
+        rng.fill(&mut memory);
+        let (mut target, mut expected) = (vec![0; memory.len()], vec![0; memory.len()]);
+        // SAFETY: both arrays span the items, and `packed` has room.
+        unsafe {
+            layout.pack(memory[skew..].as_ptr(), offset, packed.as_mut_ptr(), places.len());
+            layout.unpack(target[skew..].as_mut_ptr(), offset, packed.as_ptr(), places.len());
+        }
+        assert!(places.iter().map(|&at| memory[at]).chain([0xee; 64]).eq(packed), "seed {seed}");
+        places.iter().for_each(|&at| expected[at] = memory[at]);
+        assert!(target == expected, "seed {seed}");
+    }
+}
