@@ -46,7 +46,13 @@ impl<'a> Buffer<'a> {
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<(), Error> {
         assert!(offset + into.len() <= self.bytes());
         // SAFETY: the range was just checked, and `into` is borrowed exclusively.
-        unsafe { self.region().read(offset, into.as_mut_ptr(), into.len()) }
+        unsafe {
+            if self.is_on_gpu {
+                return self.region().read(offset, into.as_mut_ptr(), into.len());
+            }
+            self.layout.pack(self.base, offset, into.as_mut_ptr(), into.len());
+        }
+        Ok(())
     }
 
     /// Stores `data` as its packed bytes from `offset` on.
@@ -71,7 +77,22 @@ impl<'a> Buffer<'a> {
             (Some(from), Some(into)) if self.bytes() <= to.bytes() => unsafe {
                 copy::between_cores(from, into, self.bytes())
             },
-            _ => return self.region().copy_to(&to.region()),
+            _ => return self.copy_indirectly(to),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn copy_indirectly(self, to: Buffer) -> Result<(), Error> {
+        let len = self.bytes();
+        let is_simple = !self.is_on_gpu && !to.is_on_gpu && len <= to.bytes();
+        // SAFETY: both buffers are valid for this length.
+        unsafe {
+            match (self.plain(), to.plain()) {
+                (_, Some(into)) if is_simple => self.layout.pack(self.base, 0, into, len),
+                (Some(from), _) if is_simple => to.layout.unpack(to.base, 0, from, len),
+                _ => return self.region().copy_to(&to.region()),
+            }
         }
         Ok(())
     }
@@ -128,23 +149,28 @@ impl Indirect {
     /// The range is inside the region, which nothing else refers to while it is written.
     unsafe fn write(&self, base: *mut u8, offset: usize, data: &[u8]) -> Result<(), Error> {
         match &self.memory {
-            Memory::Host(layout) => {
-                // The data is usually in another core's cache, and scattering reads it too slowly for
-                // the processor to fetch far ahead by itself.
-                const PIECE: usize = 2 << 10;
-                let fetch = |piece: &[u8]| piece.chunks(64).for_each(|line| copy::prefetch(line.as_ptr()));
-                data.chunks(PIECE).take(1).for_each(fetch);
-                for (index, piece) in data.chunks(PIECE).enumerate() {
-                    data.chunks(PIECE).skip(index + 1).take(1).for_each(fetch);
-                    // SAFETY: the caller's contract.
-                    unsafe {
-                        layout.unpack(base, self.start + offset + index * PIECE, piece.as_ptr(), piece.len())
-                    };
-                }
-            }
+            // SAFETY: the caller's contract.
+            Memory::Host(layout) => unsafe { scatter(layout, base, self.start + offset, data) },
             Memory::Gpu(gpu) => gpu.as_ref().map_err(Error::clone)?.upload(self.start + offset, data)?,
         }
         Ok(())
+    }
+}
+
+/// Unpacks data that has come from another rank.
+///
+/// # Safety
+/// As for [`Layout::unpack`].
+pub(crate) unsafe fn scatter(layout: &Layout, base: *mut u8, offset: usize, data: &[u8]) {
+    // The data is usually in another core's cache, and scattering reads it too slowly for
+    // the processor to fetch far ahead by itself.
+    const PIECE: usize = 2 << 10;
+    let fetch = |piece: &[u8]| piece.chunks(64).for_each(|line| copy::prefetch(line.as_ptr()));
+    data.chunks(PIECE).take(1).for_each(fetch);
+    for (index, piece) in data.chunks(PIECE).enumerate() {
+        data.chunks(PIECE).skip(index + 1).take(1).for_each(fetch);
+        // SAFETY: the caller's contract.
+        unsafe { layout.unpack(base, offset + index * PIECE, piece.as_ptr(), piece.len()) };
     }
 }
 
@@ -184,6 +210,11 @@ impl Region {
     #[inline(always)]
     pub fn plain(&self) -> Option<*mut u8> {
         self.indirect.is_none().then_some(self.base)
+    }
+
+    /// Whether it is host memory, but not one run.
+    pub fn is_scattered(&self) -> bool {
+        matches!(self.indirect.as_deref(), Some(Indirect { memory: Memory::Host(_), .. }))
     }
 
     /// The same data, if it is on a GPU that can be used.

@@ -154,6 +154,11 @@ impl Engine {
 
     #[inline(never)]
     fn receive_by_request(&self, comm: &Comm, from: Option<u32>, tag: Option<i32>, into: Buffer) -> Outcome {
+        if let Some(from) = from.filter(|_| into.plain().is_none())
+            && let Some(status) = self.visit().receive_scattered(comm, from, tag, into, self.patience())
+        {
+            return Outcome { status, ..Outcome::default() };
+        }
         let posted = self.lock().receive_buffer(comm, from, tag, into, 0);
         posted.map_or_else(
             |error| Outcome { error: Some(error.into()), ..Outcome::default() },

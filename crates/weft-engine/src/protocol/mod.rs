@@ -13,6 +13,7 @@
 mod at_once;
 mod direct;
 mod frame;
+mod gathered;
 mod in_place;
 mod peer;
 mod receive;

@@ -4,14 +4,11 @@ use weft_link::{FRAME, Header, Link};
 
 use super::frame::{self, IS_EAGER, VOID, header, kind};
 use super::peer::{Outgoing, cost};
-use super::{BURST, EAGER};
+use super::{BURST, EAGER, gathered};
 use crate::buffer::{Region, bytes_at};
 use crate::comm::Route;
 use crate::request::{Owner, Phase, Request, Transfer};
 use crate::{Buffer, Comm, Core, Error, PeerId, RequestId, Status};
-
-/// The longest piece that is gathered before it is sent. It stays in the first-level cache meanwhile.
-const GATHERED: usize = 32 << 10;
 
 /// When a send may complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +42,14 @@ impl Envelope {
 impl Request {
     fn envelope(&self) -> Envelope {
         Envelope { route: self.route, source: self.status.source, tag: self.status.tag }
+    }
+}
+
+fn longest_piece(request: &Request, is_local: bool) -> usize {
+    match &request.region {
+        region if region.plain().is_some() || !is_local => usize::MAX,
+        region if region.is_scattered() => gathered::piece(request.transfer.end),
+        _ => gathered::LONGEST,
     }
 }
 
@@ -85,6 +90,9 @@ impl Core {
             // SAFETY: a buffer's data is readable while a send has it.
             && self.send_at_once(envelope, unsafe { bytes_at(start, data.bytes()) })
         {
+            return Ok(RequestId::DONE);
+        }
+        if mode == Mode::Standard && data.plain().is_none() && self.send_gathered(envelope, data) {
             return Ok(RequestId::DONE);
         }
         self.send_region(envelope, data.region(), mode, sender)
@@ -229,7 +237,8 @@ impl Core {
         } else if in_place {
             return self.offer(peer, id, IS_EAGER, &[]).inspect(|_| self.peers[peer].credit -= cost(len));
         } else if request.error().is_none()
-            && (len <= FRAME || len <= self.link.frame_size(peer, len).min(GATHERED))
+            && len <= longest_piece(request, self.link.is_local(peer))
+            && (len <= FRAME || len <= self.link.frame_size(peer, len).min(gathered::LONGEST))
         {
             let sent = self.send_piece(peer, id, envelope.header(kind::WHOLE))?;
             self.peers[peer].credit -= cost(len);
@@ -270,8 +279,7 @@ impl Core {
         let request = &mut self.requests[id];
         let Transfer { moved, end, .. } = request.transfer;
         let whole = request.phase == Phase::Queued;
-        let longest =
-            if request.region.plain().is_some() || !self.link.is_local(peer) { usize::MAX } else { GATHERED };
+        let longest = longest_piece(request, self.link.is_local(peer));
         let len = if whole { end } else { self.link.frame_size(peer, end).min(longest).min(end - moved) };
         // Asking first spares gathering the same piece again for each attempt.
         if request.region.plain().is_none() && !self.link.has_room(peer, len) {
