@@ -18,6 +18,8 @@ use crate::{Direction, Hints, Memory, Result, View, independent};
 
 /// Runs of this length go to the file faster than they go to another rank first.
 const COARSE: usize = 32 << 10;
+/// If all ranks together span no more than this, reading it with the holes is quicker than trading pieces.
+const SLIGHT_READ: u64 = 256 << 10;
 /// The offset of a rank's next byte when it has none.
 const NOWHERE: u64 = u64::MAX;
 
@@ -129,7 +131,9 @@ impl Part<'_> {
         }
         let Range { start, end } = if self.range.is_empty() { 0..0 } else { self.view.hull(&self.range)? };
         let own = Outline { start, end, grain: self.view.grain(), is_irregular: (!is_regular).into() };
-        let Some(all) = worth_aggregating(self.team.allgather(own)?, hints) else { return self.alone() };
+        let Some(all) = worth_aggregating(self.team.allgather(own)?, self.direction, hints) else {
+            return self.alone();
+        };
 
         let (ranks, stripe, buffer) = (self.team.size(), hints.stripe() as u64, hints.buffer() as u64);
         let count = hints.aggregators(ranks);
@@ -277,7 +281,7 @@ impl Part<'_> {
 }
 
 /// The hull of all accesses, if they should go through aggregators. All ranks decide alike.
-fn worth_aggregating(mut outlines: Vec<Outline>, hints: &Hints) -> Option<Range<u64>> {
+fn worth_aggregating(mut outlines: Vec<Outline>, direction: Direction, hints: &Hints) -> Option<Range<u64>> {
     if outlines.iter().any(|outline| outline.is_irregular != 0) {
         return None;
     }
@@ -288,5 +292,8 @@ fn worth_aggregating(mut outlines: Vec<Outline>, hints: &Hints) -> Option<Range<
     let unit = if hints.is_striped() { hints.stripe() as u64 } else { 1 };
     let interleave = outlines.windows(2).any(|pair| pair[1].start / unit <= (pair[0].end - 1) / unit);
     let is_fine = hints.is_striped() || outlines.iter().any(|outline| outline.grain < COARSE);
-    hints.buffering().unwrap_or(interleave && is_fine).then_some(hull)
+    let spanned =
+        outlines.iter().fold(0, |sum: u64, outline| sum.saturating_add(outline.end - outline.start));
+    let is_slight = direction == Direction::Read && spanned <= SLIGHT_READ;
+    hints.buffering().unwrap_or(interleave && is_fine && !is_slight).then_some(hull)
 }

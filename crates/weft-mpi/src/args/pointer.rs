@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::{mem, ptr};
 
-use super::{Argument, Encode, Language, Parameter, Stored};
+use super::{Argument, Encode, Int, Language, Parameter, Stored};
 use crate::abi::{Abi, Class};
 use crate::error::Result;
 use crate::registry::Id;
@@ -161,7 +161,11 @@ impl<T: Stored> Array<T> {
 
     /// Reads `length` items and passes each through `check`.
     pub fn read_with<U>(self, length: usize, mut check: impl FnMut(T) -> Result<U>) -> Result<Vec<U>> {
-        self.items(length)?.iter().map(|item| check(item.get()?)).collect()
+        let (items, mut values) = (self.items(length)?, Vec::with_capacity(length));
+        for item in items.iter() {
+            values.push(check(item.get()?)?);
+        }
+        Ok(values)
     }
 
     pub fn write<V: Encode<T>>(self, values: impl ExactSizeIterator<Item = V>) -> Result {
@@ -195,6 +199,18 @@ impl<T: Stored> Items<T> {
     #[inline(always)]
     pub fn iter(self) -> impl Iterator<Item = Out<T>> {
         (0..self.length).map(move |index| self.at(index))
+    }
+}
+
+impl Items<Int> {
+    pub fn parameter(self) -> Parameter {
+        self.first.parameter()
+    }
+
+    /// The numbers, which cannot fail to be read.
+    #[inline(always)]
+    pub fn values(self) -> impl ExactSizeIterator<Item = isize> + Clone {
+        (0..self.length).map(move |index| self.at(index).get().map_or(0, |item| item.value))
     }
 }
 

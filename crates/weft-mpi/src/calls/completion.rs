@@ -20,17 +20,46 @@ enum How {
 }
 
 impl How {
+    #[inline(always)]
     fn poll<T>(
         self,
         engine: &Engine,
         mut done: impl FnMut(&mut Core) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let done = |core: &mut Core| done(core).transpose();
-        if self == How::Wait { engine.wait(done).map(Some) } else { engine.test(done).transpose() }
+        if self == How::Wait {
+            engine
+                .wait(
+                    #[inline(always)]
+                    |core| done(core).transpose(),
+                )
+                .map(Some)
+        } else {
+            engine
+                .test(
+                    #[inline(always)]
+                    |core| done(core).transpose(),
+                )
+                .transpose()
+        }
     }
 
     /// Reports a request that is not running, and frees or deactivates it.
+    #[inline(always)]
     fn finish(self, engine: &Engine, slot: Slot<Request>, status: Status) -> Result {
+        let handle = slot.get()?;
+        if self != How::Peek {
+            if take_trivial(handle, slot, status) {
+                return Ok(());
+            }
+            if let Some(Some(result)) = take(&mut engine.lock(), handle, slot, status) {
+                return result;
+            }
+        }
+        self.finish_any_sort(engine, slot, status)
+    }
+
+    #[inline(never)]
+    fn finish_any_sort(self, engine: &Engine, slot: Slot<Request>, status: Status) -> Result {
         let pending = slot.get()?.pending(&engine.lock())?;
         let result = pending.finish(engine, status, self != How::Peek);
         match pending {
@@ -45,7 +74,14 @@ impl How {
 
 #[inline(always)]
 fn state(slot: Slot<Request>, core: &Core) -> Result<State> {
-    Ok(slot.get()?.pending(core)?.state(core))
+    let handle = slot.get()?;
+    if handle.is(NamedRequest::Null) {
+        return Ok(State::Inactive);
+    }
+    match handle.transfer(core) {
+        Some(request) => Ok(if core.is_done(request) { State::Complete } else { State::Running }),
+        None => Ok(handle.pending(core)?.state(core)),
+    }
 }
 
 /// The errors of a call on many requests, by position in its statuses.
@@ -93,7 +129,7 @@ fn one(
     flag.inspect(|flag| flag.set(ready.is_some()));
     match (ready, slot) {
         (None, _) => Ok(()),
-        (Some(_), Some(slot)) => how.finish(engine, slot, status),
+        (Some(_), Some(slot)) => how.finish_any_sort(engine, slot, status),
         (Some(pending), None) => pending.finish(engine, status, false),
     }
 }
@@ -133,13 +169,17 @@ fn take(
 
 #[inline(never)]
 fn take_persistent(core: &mut Core, id: Option<Id>, status: Status) -> Option<Option<Result>> {
-    let Some(Request::Persistent(persistent)) = id.and_then(Entry::find).map(|entry| &**entry) else {
-        return Some(None);
+    let (persistent, tag) = match id.and_then(Entry::find).map(|entry| &**entry) {
+        Some(Request::Persistent(persistent)) => (persistent, None),
+        Some(Request::Partitioned(Partitioned { transfer, tag, .. })) => (transfer, Some(*tag)),
+        _ => return Some(None),
     };
     let Some(request) = persistent.current().request() else { return Some(None) };
     let outcome = core.take(request)?;
     persistent.deactivate();
-    Some(Some(status.conclude(outcome)))
+    let result = status.conclude(outcome);
+    tag.inspect(|&tag| status.set(Field::Tag, tag));
+    Some(Some(result))
 }
 
 #[inline(always)]
@@ -239,21 +279,27 @@ enum Found {
     NoneYet,
 }
 
+#[inline(always)]
 fn first_complete(how: How, engine: &Engine, slots: Items<Handle<Request>>) -> Result<Found> {
-    let found = how.poll(engine, |core| {
-        let mut found = Some(Found::NoneActive);
-        for (position, slot) in slots.iter().enumerate() {
-            match state(slot, core)? {
-                State::Complete => return Ok(Some(Found::At(position))),
-                State::Running => found = None,
-                State::Inactive => {}
+    let found = how.poll(
+        engine,
+        #[inline(always)]
+        |core| {
+            let mut found = Some(Found::NoneActive);
+            for (position, slot) in slots.iter().enumerate() {
+                match state(slot, core)? {
+                    State::Complete => return Ok(Some(Found::At(position))),
+                    State::Running => found = None,
+                    State::Inactive => {}
+                }
             }
-        }
-        Ok(found)
-    })?;
+            Ok(found)
+        },
+    )?;
     Ok(found.unwrap_or(Found::NoneYet))
 }
 
+#[inline(always)]
 fn any(
     how: How,
     count: Int,
@@ -275,10 +321,12 @@ fn any(
     index.give(None::<usize>)
 }
 
+#[inline(always)]
 pub fn waitany(count: Int, requests: Requests, index: Out<Int>, status: Status) -> Result {
     any(How::Wait, count, requests, index, None, status)
 }
 
+#[inline(always)]
 pub fn testany(count: Int, requests: Requests, index: Out<Int>, flag: Out<bool>, status: Status) -> Result {
     any(How::Test, count, requests, index, Some(flag), status)
 }
@@ -293,6 +341,7 @@ pub fn request_get_status_any(
     any(How::Peek, count, requests, index, Some(flag), status)
 }
 
+#[inline(always)]
 fn some(
     how: How,
     count: Int,
@@ -320,6 +369,7 @@ fn some(
     failures.report(statuses, done)
 }
 
+#[inline(always)]
 pub fn waitsome(
     count: Int,
     requests: Requests,
@@ -330,6 +380,7 @@ pub fn waitsome(
     some(How::Wait, count, requests, outcount, indices, statuses)
 }
 
+#[inline(always)]
 pub fn testsome(
     count: Int,
     requests: Requests,

@@ -20,10 +20,12 @@ pub fn type_free(slot: Slot<Datatype>) -> Result {
     slot.release(datatype.id())
 }
 
+#[inline(always)]
 pub fn type_size(datatype: Handle<Datatype>, size: Out<Int>) -> Result {
     size.give(datatype.get()?.layout.size())
 }
 
+#[inline(always)]
 pub fn type_get_extent(datatype: Handle<Datatype>, lower_bound: Out<Int>, extent: Out<Int>) -> Result {
     type_lb(datatype, lower_bound).and(type_extent(datatype, extent))
 }
@@ -34,10 +36,12 @@ pub fn type_get_true_extent(datatype: Handle<Datatype>, lower_bound: Out<Int>, e
     extent.give(layout.true_extent())
 }
 
+#[inline(always)]
 pub fn type_extent(datatype: Handle<Datatype>, extent: Out<Int>) -> Result {
     extent.give(datatype.get()?.layout.extent())
 }
 
+#[inline(always)]
 pub fn type_lb(datatype: Handle<Datatype>, bound: Out<Int>) -> Result {
     bound.give(datatype.get()?.layout.lower_bound())
 }

@@ -4,10 +4,9 @@ use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::LazyLock;
-use std::time::Instant;
 
 use parking_lot::Mutex;
-use rustix::time::{ClockId, clock_getres};
+use rustix::time::{ClockId, clock_getres, clock_gettime};
 use weft_heap::Heap;
 use weft_host::segment::PAGE;
 
@@ -58,10 +57,11 @@ pub fn get_hw_resource_info(info: Slot<Info>) -> Result {
     info.create(Info::default())
 }
 
-/// Seconds since the first call, which keeps a double's digits for the fraction.
+/// Seconds since about the first call, which keeps a double's digits for the fraction.
 pub fn wtime() -> f64 {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    ORIGIN.elapsed().as_secs_f64()
+    static ORIGIN: LazyLock<i64> = LazyLock::new(|| clock_gettime(ClockId::Monotonic).tv_sec);
+    let (origin, now) = (*ORIGIN, clock_gettime(ClockId::Monotonic));
+    (now.tv_sec - origin) as f64 + now.tv_nsec as f64 * 1e-9
 }
 
 pub fn wtick() -> f64 {

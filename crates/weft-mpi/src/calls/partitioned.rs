@@ -30,7 +30,7 @@ fn init(
         let started = start(channel, &mut comm.engine.lock(), region.buffer(), comm.id().0.into());
         started.map(Operation::new).map_err(|error| Error::from(error).on(comm.id()))
     });
-    let ready = is_send.then(Default::default);
+    let ready = is_send.then(|| Ready::new(partitions));
     request.create(Request::Partitioned(Partitioned { transfer, partitions, tag, ready }))
 }
 
@@ -63,34 +63,38 @@ pub fn precv_init(
 }
 
 /// Marks the partitions that `choose` gives, knowing their number.
+#[inline(always)]
 fn mark<I: IntoIterator<Item = u32>>(
     handle: Handle<Request>,
     choose: impl FnOnce(u32) -> Result<I>,
 ) -> Result {
-    // Another thread may finish and free it as soon as the data has gone.
-    let request = handle.get()?.hold();
+    let request = handle.get()?;
     let Request::Partitioned(send @ Partitioned { ready: Some(ready), .. }) = &**request else {
         return Err(handle.parameter.is(Class::Request, "not a partitioned send"));
     };
     if !send.transfer.is_active() {
         return Err(handle.parameter.is(Class::Request, "not started"));
     }
-    let (chosen, mut ready) = (choose(send.partitions)?, ready.lock());
-    for partition in chosen {
-        if !ready.insert(partition) {
-            fail!(Arg, "partition {partition} is already ready");
-        }
-        if ready.len() == send.partitions as usize {
+    // Another thread may finish and free it as soon as the data has gone.
+    let mut _held = None;
+    for partition in choose(send.partitions)? {
+        let Some(is_last) = ready.mark(partition) else {
+            fail!(Arg, "partition {partition} is already ready")
+        };
+        if is_last {
+            _held = Some(request.hold());
             send.release(runtime::engine()?)?;
         }
     }
     Ok(())
 }
 
+#[inline(always)]
 pub fn pready(partition: Int, request: Handle<Request>) -> Result {
     pready_range(partition, partition, request)
 }
 
+#[inline(always)]
 pub fn pready_range(low: Int, high: Int, request: Handle<Request>) -> Result {
     mark(request, |all| Ok(low.below(all, Class::Arg)?..=high.below(all, Class::Arg)?))
 }

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 
+#[inline(always)]
 pub fn get_count(status: Status, datatype: Handle<Datatype>, count: Out<Int>) -> Result {
     let (bytes, size) = (status.required()?.progress().0, datatype.get()?.layout.size());
     count.give(bytes.is_multiple_of(size).then(|| bytes / size.max(1)))

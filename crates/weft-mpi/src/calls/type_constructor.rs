@@ -4,25 +4,31 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use weft_data::{self as data, Element, Layout, LayoutError, Slice, Spread};
 
 use super::prelude::*;
 
 type Old = Handle<Datatype>;
 type New = Slot<Datatype>;
+/// Arguments, of which there are usually few.
+type Short<T> = SmallVec<[T; 8]>;
 
 impl Recipe {
     fn count(&mut self, count: Int) -> Result<usize> {
         self.note(count).count()
     }
 
-    fn array<T>(
-        &mut self,
-        array: Array<Int>,
-        length: usize,
-        check: impl Fn(Int) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        array.read_with(length, |item| check(self.note(item)))
+    #[inline(always)]
+    fn array(&mut self, array: Array<Int>, length: usize) -> Result<Items<Int>> {
+        array.items(length).inspect(|&items| self.note_all(items))
+    }
+
+    #[inline(always)]
+    fn lengths(&mut self, array: Array<Int>, length: usize) -> Result<impl Iterator<Item = usize> + use<>> {
+        let items = self.array(array, length)?;
+        Int::new(items.parameter(), items.values().min().unwrap_or(0)).length()?;
+        Ok(items.values().map(|length| length as usize))
     }
 
     fn layout(&mut self, old: Old) -> Result<&'static Layout> {
@@ -54,9 +60,11 @@ impl Recipe {
         old: Old,
         new: New,
     ) -> Result {
-        let (old, displacements) = (self.layout(old)?, self.array(displacements, count, |at| Ok(at.value))?);
-        let offsets = displacements.into_iter().map(|at| self.bytes(at, old)).collect::<Result<Vec<_>>>()?;
-        self.finish(old.indexed(lengths.zip(offsets)), new)
+        let (old, displacements) = (self.layout(old)?, self.array(displacements, count)?.values());
+        let (low, high) = displacements.clone().fold((0, 0), |(low, high), at| (at.min(low), at.max(high)));
+        self.bytes(low, old).and(self.bytes(high, old))?;
+        let unit = self.unit(old);
+        self.finish(old.indexed(lengths.zip(displacements.map(|at| at * unit))), new)
     }
 
     fn uneven(
@@ -68,8 +76,8 @@ impl Recipe {
         new: New,
     ) -> Result {
         let count = self.count(count)?;
-        let lengths = self.array(lengths, count, Int::length)?;
-        self.indexed(lengths.into_iter(), count, displacements, old, new)
+        let lengths = self.lengths(lengths, count)?;
+        self.indexed(lengths, count, displacements, old, new)
     }
 
     fn even(mut self, count: Int, length: Int, displacements: Array<Int>, old: Old, new: New) -> Result {
@@ -141,10 +149,13 @@ pub fn type_create_struct(
 ) -> Result {
     let mut recipe = Recipe::new(Combiner::Struct);
     let count = recipe.count(count)?;
-    let lengths = recipe.array(lengths, count, Int::length)?;
-    let offsets = recipe.array(displacements, count, |at| Ok(at.value))?;
-    let layouts = types.read_with(count, |old| recipe.layout(old))?;
-    let layout = recipe.structure(&lengths, &offsets, layouts.into_iter())?;
+    let lengths: Short<_> = recipe.lengths(lengths, count)?.collect();
+    let offsets: Short<_> = recipe.array(displacements, count)?.values().collect();
+    let mut layouts = Short::new();
+    for old in types.items(count)?.iter() {
+        layouts.push(recipe.layout(old.get()?)?);
+    }
+    let layout = recipe.structure(&lengths, &offsets, layouts.iter().copied())?;
     recipe.finish(Ok(layout), new)
 }
 
@@ -165,10 +176,10 @@ pub fn type_create_subarray(
 ) -> Result {
     let mut recipe = Recipe::new(Combiner::Subarray);
     let ndims = recipe.note(ndims).unsigned(Class::Dims)?;
-    let mut read = |array| recipe.array(array, ndims, Int::length);
+    let mut read = |array| recipe.lengths(array, ndims);
     let (sizes, lengths, starts) = (read(sizes)?, read(subsizes)?, read(starts)?);
-    let slices: Vec<_> =
-        (0..ndims).map(|i| Slice { size: sizes[i], length: lengths[i], start: starts[i] }).collect();
+    let slices: Short<_> =
+        sizes.zip(lengths).zip(starts).map(|((size, length), start)| Slice { size, length, start }).collect();
     let layout = recipe.layout(old)?.subarray(&slices, recipe.order(old.abi(), order));
     recipe.finish(layout, new)
 }
@@ -189,9 +200,10 @@ pub fn type_create_darray(
     let processes = recipe.note(size).length()?;
     let rank = recipe.note(rank).rank(processes as u32)?;
     let ndims = recipe.note(ndims).unsigned(Class::Dims)?;
-    let (sizes, distribs) = (recipe.array(gsizes, ndims, Int::length)?, distribs.read(ndims)?);
+    let (sizes, distribs) = (recipe.lengths(gsizes, ndims)?.collect::<Vec<_>>(), distribs.read(ndims)?);
     recipe.integers.extend(distribs.iter().map(|distribution| distribution.value(abi)));
-    let (dargs, grid) = (recipe.array(dargs, ndims, Ok)?, recipe.array(psizes, ndims, Int::length)?);
+    recipe.array(dargs, ndims)?;
+    let (dargs, grid) = (dargs.read(ndims)?, recipe.lengths(psizes, ndims)?.collect::<Vec<_>>());
     if grid.iter().fold(1usize, |product, &length| product.saturating_mul(length)) != processes {
         fail!(Arg, "psizes is {grid:?}, which is not a grid of {processes} processes");
     }
@@ -237,7 +249,7 @@ fn fortran_kind<const N: usize>(
         fail!(Arg, "no Fortran kind has the precision or range {integers:?}")
     };
     let mut recipe = Recipe::new(combiner);
-    recipe.integers.clone_from(&integers);
+    recipe.integers.extend_from_slice(&integers);
     let (mut made, key) = (MADE.lock(), (combiner, integers));
     if let Some(&id) = made.get(&key) {
         return new.give(id);

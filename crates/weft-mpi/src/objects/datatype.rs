@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use weft_data::{Element, Layout, LayoutError};
 
 use super::Attributes;
 use crate::abi::{Combiner, Listed, NamedDatatype};
-use crate::args::{Int, Width};
+use crate::args::{Int, Items, Width};
 use crate::error::{Result, fail};
 use crate::registry::{Entry, Id};
 
@@ -33,10 +34,10 @@ impl Datatype {
 /// A constructor's arguments, as `MPI_Type_get_contents` returns them (section 5.1.13).
 pub struct Recipe {
     pub combiner: Combiner,
-    pub integers: Vec<i32>,
-    pub addresses: Vec<isize>,
+    pub integers: SmallVec<[i32; 12]>,
+    pub addresses: SmallVec<[isize; 4]>,
     pub large_counts: Vec<isize>,
-    pub datatypes: Vec<Arc<Entry<Datatype>>>,
+    pub datatypes: SmallVec<[Arc<Entry<Datatype>>; 4]>,
     nesting: usize,
 }
 
@@ -56,13 +57,27 @@ impl Recipe {
         argument
     }
 
+    /// Records an array of arguments.
+    #[inline(always)]
+    pub fn note_all(&mut self, items: Items<Int>) {
+        let values = items.values();
+        match items.parameter().width {
+            Width::Int => self.integers.extend(values.map(|value| value as i32)),
+            Width::Wide => self.addresses.extend(values),
+            Width::Large => self.large_counts.extend(values),
+        }
+    }
+
     /// A displacement in bytes. The constructors without an `h` count the old type's extents.
     pub fn bytes(&self, displacement: isize, old: &Layout) -> Result<isize> {
+        Ok(displacement.checked_mul(self.unit(old)).ok_or(LayoutError::Overflow)?)
+    }
+
+    /// The bytes that a displacement counts in.
+    pub fn unit(&self, old: &Layout) -> isize {
         let in_extents =
             matches!(self.combiner, Combiner::Vector | Combiner::Indexed | Combiner::IndexedBlock);
-        Ok(displacement
-            .checked_mul(if in_extents { old.extent() } else { 1 })
-            .ok_or(LayoutError::Overflow)?)
+        if in_extents { old.extent() } else { 1 }
     }
 
     /// The layout of a structure whose fields have been noted, and have the layouts `olds`.
@@ -70,7 +85,7 @@ impl Recipe {
         &self,
         lengths: &[usize],
         offsets: &[isize],
-        olds: impl Iterator<Item = &'a Layout>,
+        olds: impl Iterator<Item = &'a Layout> + Clone,
     ) -> Result<Layout> {
         let mut layout = Layout::structure(olds.enumerate().map(|(i, old)| (lengths[i], offsets[i], old)))?;
 

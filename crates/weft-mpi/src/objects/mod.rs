@@ -30,7 +30,7 @@ pub use op::Op;
 pub use pool::{Flush, Pool};
 pub use region::{Data, Packed, Region, Together, Varying};
 pub use representation::Representation;
-pub use request::{General, Operation, Partitioned, Pending, Persistent, Request, State};
+pub use request::{General, Operation, Partitioned, Pending, Persistent, Ready, Request, State};
 pub use section::{Staged, with_sections};
 pub use topology::{Cartesian, Edges, Graph, Topology};
 pub use win::{Epoch, Win};

@@ -1,9 +1,8 @@
 //! Requests. Most are just the engine's, and their handle is the engine's id. The rest are objects.
 
-use std::collections::HashSet;
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use parking_lot::Mutex;
 use weft_engine::{Core, Engine, Outcome, RequestId};
@@ -165,7 +164,28 @@ pub struct Partitioned {
     pub partitions: u32,
     pub tag: i32,
     /// For a send, the partitions that are ready in this round.
-    pub ready: Option<Mutex<HashSet<u32>>>,
+    pub ready: Option<Ready>,
+}
+
+/// A bit for each partition, and how many are still clear.
+pub struct Ready {
+    bits: Box<[AtomicU64]>,
+    left: AtomicU32,
+}
+
+impl Ready {
+    pub fn new(partitions: u32) -> Ready {
+        Ready { bits: (0..partitions.div_ceil(64)).map(|_| 0.into()).collect(), left: 0.into() }
+    }
+
+    /// Returns whether it was the last, or nothing if it was ready already. The thread that marks the last
+    /// one sees what the others wrote before they marked theirs.
+    #[inline(always)]
+    pub fn mark(&self, partition: u32) -> Option<bool> {
+        let bit = 1 << (partition % 64);
+        let is_new = self.bits[partition as usize / 64].fetch_or(bit, Relaxed) & bit == 0;
+        is_new.then(|| self.left.fetch_sub(1, AcqRel) == 1)
+    }
 }
 
 impl Partitioned {
@@ -173,7 +193,8 @@ impl Partitioned {
         let Some(ready) = self.ready.as_ref().filter(|_| self.partitions > 0) else {
             return self.transfer.start();
         };
-        ready.lock().clear();
+        ready.bits.iter().for_each(|word| word.store(0, Relaxed));
+        ready.left.store(self.partitions, Relaxed);
         self.transfer.current.store(Operation::UNREADY.0, Relaxed);
         Ok(())
     }
