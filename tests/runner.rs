@@ -8,6 +8,7 @@ use std::process::{Command, Output, Stdio};
 
 use tempfile::TempDir;
 
+mod bench;
 mod builds;
 mod faults;
 mod fortran;

@@ -74,10 +74,17 @@ void on_host(void (*step)(void));
 enum { MOST_BACK_TO_BACK = 1 << 12, MOST_ALONE = MOST_FIGURES / 2 };
 sample_fn time_back_to_back, time_one_by_one;
 
+/* The largest of each moment over the ranks add up to a time. That is the slowest rank's. But ranks that
+ * share a core start in turn, so there it lasts from the first start to the last end. */
+static inline void note_moments(double moments[2], double start, double end) {
+  double origin = crowded && one_node ? 0 : start;
+  moments[0] = end - origin, moments[1] = origin - start;
+}
+
 static inline double time_loop(int repeats, void write(void), void call(void), void check(void)) {
   int idle = current->traits & PAIRED && partner == MPI_PROC_NULL, moves = !(current->traits & FIXED_ROOT);
   align_ranks();
-  double took = -now_us();
+  double moments[2], start = now_us();
   for (int i = 0; i < repeats; i++) {
     stamp++;
     if (moves && ++root == ranks) root = 0;
@@ -86,8 +93,8 @@ static inline double time_loop(int repeats, void write(void), void call(void), v
     call();
     if (check) check();
   }
-  took += now_us();
+  note_moments(moments, start, now_us());
   if (current->traits & NEEDS_TARGET) MPI_Barrier(WORLD);
-  keep_largest(&took, 1);
-  return took / repeats;
+  keep_largest(moments, 2);
+  return (moments[0] + moments[1]) / repeats;
 }

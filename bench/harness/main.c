@@ -80,11 +80,8 @@ static void serve(void) {
   partner = (rank ^ 1) < ranks ? rank ^ 1 : MPI_PROC_NULL;
   next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
   no_statuses = MPI_STATUSES_IGNORE;
-  for (;;) {
-    if (rank == 0) puts("ready"), fflush(stdout);
-    const char *order = next_order();
+  for (const char *order; (order = next_order());) {
     char name[64];
-    if (!order) return;
     if (sscanf(order, "%63s %9d", name, &bytes) != 2) refuse(order);
     current = find(name);
     struct sizes sizes = sizes_of(current);
@@ -106,7 +103,6 @@ int main(int argc, char **argv) {
   if (threaded && level < MPI_THREAD_MULTIPLE) fail("the library lacks MPI_THREAD_MULTIPLE");
   if (program.start) program.start();
   open_sampler(atof(argv[3]));
-  if (ranks < 2) fail("the job has one rank; the launcher and the library may not belong together");
   serve();
   if (program.finish) program.finish();
   /* Open MPI's shmem_finalize ends MPI too. */

@@ -91,6 +91,7 @@ void open_sampler(double milliseconds) {
   budget_us = 1e3 * milliseconds;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  if (ranks < 2) fail("the job has one rank; the launcher and the library may not belong together");
   survey_nodes();
   if (one_node) take_seats();
 }
@@ -130,6 +131,7 @@ void keep_largest(double *figures, int count) {
 
 const char *next_order(void) {
   static char order[ORDER_BYTES];
+  if (rank == 0) puts("ready"), fflush(stdout);
   if (rank == 0 && !fgets(order, sizeof order, stdin)) *order = 0;
   if (!seats) {
     MPI_Request request;
@@ -158,8 +160,7 @@ static inline void volley(int line) {
   if (rank == 0) await_turn(&seats[1].volleys[line], turn);
 }
 
-/* The time of one hand-off, one way. */
-static double hand_off_us(void) {
+double hand_off_us(void) {
   enum { VOLLEYS = 16 };
   double took[LINES];
   if (!is_pair()) return 0;
@@ -172,15 +173,14 @@ static double hand_off_us(void) {
   return median(took, LINES);
 }
 
-static void print(const char *name, long bytes, double figure, double hand_off) {
-  const char *placement = hand_off > FAR_US ? "far" : "near";
+int is_far(double hand_off) { return hand_off > FAR_US; }
+
+void report(const char *name, long bytes, double figure, double hand_off) {
+  if (rank != 0) return;
+  const char *placement = is_far(hand_off) ? "far" : "near";
   if (!hand_off) placement = crowded ? "crowded" : one_node ? "any" : "nodes";
   printf("result %s %ld %s %.6g %.4g\n", name, bytes, placement, figure, hand_off);
   fflush(stdout);
-}
-
-void report(const char *name, long bytes, double figure) {
-  if (rank == 0) print(name, bytes, figure, 0);
 }
 
 void measure(const char *name, long bytes, sample_fn *sample, int most_repeats) {
@@ -201,8 +201,8 @@ void measure(const char *name, long bytes, sample_fn *sample, int most_repeats) 
   double start = now_us(), before = hand_off_us();
   for (double more = 1; more; keep_largest(&more, 1)) {
     double figure = sample(repeats), after = hand_off_us(), spent = now_us() - start;
-    int far = after > FAR_US;
-    if (far == (before > FAR_US) && rank == 0) {
+    int far = is_far(after);
+    if (far == is_far(before) && rank == 0) {
       figures[far][kept[far]] = figure;
       hand_offs[far][kept[far]++] = (before + after) / 2;
     }
@@ -212,5 +212,5 @@ void measure(const char *name, long bytes, sample_fn *sample, int most_repeats) 
   }
 
   for (int far = 0; far < 2; far++)
-    if (kept[far]) print(name, bytes, median(figures[far], kept[far]), median(hand_offs[far], kept[far]));
+    if (kept[far]) report(name, bytes, median(figures[far], kept[far]), median(hand_offs[far], kept[far]));
 }

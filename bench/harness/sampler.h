@@ -22,8 +22,8 @@ void open_sampler(double milliseconds);
 void align_ranks(void);
 void keep_largest(double *figures, int count);
 
-/* Gives all ranks the next line of rank 0's input, or null at its end. They sleep until then, since another
- * library may be having its turn. */
+/* Says "ready", and gives all ranks the next line of rank 0's input, or null at its end. They sleep until
+ * then, since another library may be having its turn. */
 const char *next_order(void);
 
 /* Runs an operation `repeats` times and returns its figure, which is the same number on all ranks. */
@@ -31,4 +31,8 @@ typedef double sample_fn(int repeats);
 
 /* Prints a result for each placement that was seen. */
 void measure(const char *name, long bytes, sample_fn *sample, int most_repeats);
-void report(const char *name, long bytes, double figure);
+
+/* The time of one hand-off, one way, or 0 unless the job is two ranks with a core each. It is collective. */
+double hand_off_us(void);
+int is_far(double hand_off);
+void report(const char *name, long bytes, double figure, double hand_off);

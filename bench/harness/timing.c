@@ -8,7 +8,6 @@ double time_back_to_back(int repeats) {
 
 double time_one_by_one(int repeats) {
   int takes_part = !(current->traits & PAIRED && partner == MPI_PROC_NULL);
-  /* For each call, its end and its negated start. */
   double moments[2 * MOST_ALONE], took[MOST_ALONE];
   for (int i = 0; i < repeats; i++) {
     stamp++;
@@ -17,10 +16,7 @@ double time_one_by_one(int repeats) {
     align_ranks();
     double start = now_us();
     if (takes_part) current->call();
-    double end = now_us();
-    /* Ranks that share a core start in turn, so there a call lasts from the first start to the last end. */
-    double origin = crowded && one_node ? 0 : start;
-    moments[2 * i] = end - origin, moments[2 * i + 1] = origin - start;
+    note_moments(&moments[2 * i], start, now_us());
     if (current->traits & NEEDS_TARGET) MPI_Barrier(WORLD);
     else if (crowded) align_ranks(); /* one rank's check would take the core from another's call */
     if (takes_part && current->check) on_host(current->check);

@@ -31,7 +31,7 @@ static void report_memory(const char *format) {
   MPI_Allreduce(MPI_IN_PLACE, &used, 1, MPI_DOUBLE, MPI_SUM, WORLD);
   if (rank != 0) return;
   FILE *bare = popen("env -i cat /proc/self/smaps_rollup", "r");
-  report(current->name, bytes, used - read_summary(bare, format));
+  report(current->name, bytes, used - read_summary(bare, format), 0);
   pclose(bare);
 }
 

@@ -17,8 +17,12 @@ const INTERFACES: &[(&str, &str, &str, &str, &str)] = &[
     ("openmpi", "lib/weft/openmpi/include", "lib/weft/openmpi", "-lmpi", "-lmpi_mpifh"),
 ];
 
+fn source(name: &str) -> PathBuf {
+    root().join("bench").join(name)
+}
+
 fn files(folder: &str) -> Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(root().join("bench").join(folder))?;
+    let entries = fs::read_dir(source(folder))?;
     let mut files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     files.sort();
     Ok(files)
@@ -26,6 +30,7 @@ fn files(folder: &str) -> Result<Vec<PathBuf>> {
 
 /// Adds `lib/weft/bench` to a tree that has its headers and libraries.
 pub fn stage(tree: &Path, cc: &str, optimise: bool) -> Result<()> {
+    let installed = tree.join("lib/weft/bench");
     for &(interface, include, libraries, mpi, fortran) in INTERFACES {
         let compiler = || {
             let mut words = cc.split_whitespace();
@@ -35,15 +40,31 @@ pub fn stage(tree: &Path, cc: &str, optimise: bool) -> Result<()> {
             command
         };
         let objects = |folder| objects(folder, compiler, &[tree.join(include), tree.join("include")]);
-        let (harness, programs) = (objects("harness")?, tree.join("lib/weft/bench").join(interface));
+        let (harness, programs) = (objects("harness")?, installed.join(interface));
         fs::create_dir_all(&programs)?;
-        for (front, library) in [("mpi", None), ("fortran", Some(fortran)), ("shmem", Some("-loshmem"))] {
+        let link = |name: &str, objects: &[&[PathBuf]], flags: &[&str]| {
             let mut link = compiler();
-            link.args(&harness).args(objects(front)?).arg("-o").arg(programs.join(front));
+            link.args(objects.concat()).arg("-o").arg(programs.join(name));
             link.arg("-L").arg(tree.join(libraries)).arg("-L").arg(tree.join("lib"));
-            run(link.args(library).args([mpi, "-ldl", "-Wl,--allow-shlib-undefined"]))?;
+            run(link.args(flags).args([mpi, "-ldl", "-lrt", "-Wl,--allow-shlib-undefined"]))
+        };
+        link("mpi", &[&harness, &objects("mpi")?], &[])?;
+        link("fortran", &[&harness, &objects("fortran")?], &[fortran])?;
+        for name in ["lammps", "hpcc"] {
+            fs::copy(source("applications/start.sh"), programs.join(name))?;
+        }
+        if interface != "mpich" {
+            link("shmem", &[&harness, &objects("shmem")?], &["-loshmem"])?;
+        }
+        if interface != "standard" {
+            // The sampler's short names must not meet those of the program that loads it.
+            let (sampler, shared) = ([harness[0].with_file_name("sampler.o")], ["-shared", "-Wl,-Bsymbolic"]);
+            link("sampler.so", &[&sampler], &shared)?;
+            link("timer.so", &[&sampler, &objects("applications")?], &shared)?;
+            fs::copy(source("python/calls.py"), programs.join("mpi4py"))?;
         }
     }
+    fs::copy(source("applications/melt.in"), installed.join("melt.in"))?;
     Ok(())
 }
 

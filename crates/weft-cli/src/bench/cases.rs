@@ -25,7 +25,9 @@ pub const COMMON: &[&str] = &[
 ];
 
 /// The programs. Except in the first, a case's name starts with its front's.
-const FRONTS: &[&str] = &["mpi", "fortran", "shmem"];
+const FRONTS: &[&str] = &["mpi", "fortran", "mpi4py", "shmem"];
+/// The same for programs that list nothing, and time all their cases in each run.
+const WHOLE_FRONTS: &[&str] = &["gpu", "nccl", "lammps", "hpcc"];
 
 /// The one case that is timed from outside.
 pub const START: &str = "start";
@@ -70,9 +72,16 @@ impl Case {
         })
     }
 
+    /// A case that is known only from a result.
+    pub fn reported(front: &str, name: &str) -> Self {
+        let [name, front, job, unit] = [name, front, FRESH, "µs"].map(String::from);
+        let (family, title) = (front.clone(), name.clone());
+        Self { name, front, family, job, title, unit, crossings: 0, step: 1, smallest: 0, largest: 0 }
+    }
+
     /// Whether less is better, so that libraries are compared by a ratio.
     pub fn is_cost(&self) -> bool {
-        self.unit != "%"
+        self.unit != "%" && !self.name.contains("floor")
     }
 
     fn answers_to(&self, word: &str) -> bool {
@@ -112,11 +121,25 @@ impl Selection {
         (self.taken.is_empty() || named(&self.taken)) && !named(&self.left_out)
     }
 
+    fn names(&self, front: &str) -> bool {
+        self.taken.iter().any(|word| word.starts_with(front))
+    }
+
+    pub fn whole_fronts(&self) -> impl Iterator<Item = &'static str> {
+        WHOLE_FRONTS.iter().copied().filter(|front| self.names(front))
+    }
+
     /// Asks the programs for their cases, and keeps the chosen ones.
     pub fn cases(&self, weft: &Library, memory: Memory, ranks: u32) -> Result<Vec<Case>> {
         let mut cases = Vec::new();
-        let named = |front: &str| front == FRONTS[0] || self.taken.iter().any(|word| word.starts_with(front));
-        for front in FRONTS.iter().filter(|front| named(front)) {
+        let words: Vec<_> = self
+            .taken
+            .iter()
+            .filter(|word| !WHOLE_FRONTS.iter().any(|front| word.starts_with(front)))
+            .collect();
+        for front in
+            FRONTS.iter().filter(|&&front| !words.is_empty() && (front == FRONTS[0] || self.names(front)))
+        {
             let mut command = weft.lister(front)?;
             let output = command.args(["list", &spelling(memory), &ranks.to_string()]).output();
             let output = output.with_context(|| format!("cannot start the {front} benchmark"))?;
@@ -132,7 +155,7 @@ impl Selection {
                 ));
             }
         }
-        for word in self.taken.iter().filter(|_| self.strict) {
+        for word in words.iter().filter(|_| self.strict) {
             ensure!(
                 cases.iter().any(|case| case.answers_to(word)),
                 "there is no case or family {word:?} for --memory {}; `weft bench --list` names them",
@@ -146,7 +169,11 @@ impl Selection {
 
 pub fn table(cases: &[Case]) -> Table {
     let row = |case: &Case| vec![case.name.clone(), case.family.clone(), case.title.clone()];
-    let others = format!("The other fronts list theirs with --cases {}.", FRONTS[1..].join(","));
+    let others = format!(
+        "The other fronts list theirs with --cases {}. These run as a whole: {}.",
+        FRONTS[1..].join(","),
+        WHOLE_FRONTS.join(", ")
+    );
     Table::new("Cases", ["case", "family", "what is timed"], cases.iter().map(row))
         .text_columns(3)
         .note(others)

@@ -17,11 +17,14 @@ use super::records::{Figure, Placement};
 /// How long a launcher has to end its ranks.
 const GRACE: Duration = Duration::from_secs(3);
 
+/// A case, a size and their figure.
+type Named = (String, u64, Figure);
+
 #[derive(Debug, PartialEq)]
 enum Event {
     /// The program waits for a case.
     Ready,
-    Result(Figure),
+    Result(Named),
     /// The program has found wrong data, or the like.
     Failure(String),
 }
@@ -34,15 +37,16 @@ impl Event {
         match *words {
             ["ready"] => Some(Self::Ready),
             ["failure", ref what @ ..] => Some(Self::Failure(what.join(" "))),
-            ["result", name, _, placement, value, ref rest @ ..] => {
+            ["result", name, bytes, placement, value, ref rest @ ..] => {
                 let number = |word: &str| word.parse().ok().filter(|number: &f64| number.is_finite());
                 let mut pair = name.split(':').skip(1).filter_map(|rank| rank.parse().ok());
-                Some(Self::Result(Figure {
+                let figure = Figure {
                     placement: Placement::from_str(placement, false).ok()?,
                     value: number(value)?,
                     hand_off: rest.first().and_then(|word| number(word)).filter(|&time| time > 0.0),
                     pair: pair.next().zip(pair.next()),
-                }))
+                };
+                Some(Self::Result((name.into(), bytes.parse().ok()?, figure)))
             }
             _ => None,
         }
@@ -82,7 +86,7 @@ impl Job {
     }
 
     /// The results until the program is ready again or, if it was closed, has ended well, or else what went wrong.
-    pub fn listen(&mut self, patience: Duration) -> Result<Vec<Figure>, String> {
+    pub fn listen(&mut self, patience: Duration) -> Result<Vec<Named>, String> {
         let (mut figures, mut failure) = (Vec::new(), None);
         loop {
             match self.events.recv_timeout(patience) {
@@ -155,7 +159,7 @@ mod tests {
             Figure { placement: Placement::Far, value: 0.3, hand_off: Some(0.25), pair: Some((0, 2)) };
         assert_eq!(
             Event::parse("[1,0]<stdout>: result pair:0:2 8 far 0.3 0.25\r"),
-            Some(Event::Result(figure))
+            Some(Event::Result(("pair:0:2".into(), 8, figure)))
         );
         assert_eq!(Event::parse("failure rank 1: no"), Some(Event::Failure("rank 1: no".into())));
         for other in ["", "UCX WARN the end of it", "result a 8 far nan 0", "result a 8 here 1 0"] {
@@ -170,7 +174,7 @@ mod tests {
         for _ in 0..20_000 {
             let rest = (0..random.usize(..7)).map(|_| words[random.usize(..words.len())]);
             let line = rest.fold("result".to_owned(), |line, word| line + " " + word);
-            if let Some(Event::Result(figure)) = Event::parse(&line) {
+            if let Some(Event::Result((.., figure))) = Event::parse(&line) {
                 assert!(figure.value.is_finite() && figure.hand_off.is_none_or(f64::is_finite), "{line}");
             }
         }

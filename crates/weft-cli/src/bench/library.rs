@@ -10,7 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use tempfile::TempDir;
 
-use super::spelling;
+use super::cases::Case;
+use super::records::Record;
+use super::{Memory, spelling, whole};
 use crate::tree;
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -40,6 +42,8 @@ const SONAMES: &[(Abi, &str, &[&str])] = &[
 pub struct Library {
     pub name: String,
     pub rival: bool,
+    /// What `--program` runs.
+    pub own_program: Option<PathBuf>,
     abi: Abi,
     launcher: PathBuf,
     flags: Vec<String>,
@@ -65,15 +69,31 @@ impl Library {
     }
 
     fn started_by(launcher: PathBuf) -> Self {
-        let (name, flags, variables, folder) = Default::default();
-        Self { name, rival: true, abi: Abi::Standard, launcher, flags, variables, folder, aliases: None }
+        let (name, own_program, flags, variables, folder) = Default::default();
+        Self {
+            name,
+            rival: true,
+            own_program,
+            abi: Abi::Standard,
+            launcher,
+            flags,
+            variables,
+            folder,
+            aliases: None,
+        }
     }
 
     /// The library behind an `--against`. Its name differs from those of `others`.
     pub fn rival(command: &str, others: &[Self]) -> Result<Self> {
-        let Described { name, variables, launcher, flags } = Described::parse(command)?;
+        let Described { name, variables, launcher, mut flags } = Described::parse(command)?;
+        let own_program = match &flags[..] {
+            [.., separator, _] if separator == "--" => {
+                flags.drain(flags.len() - 2..).next_back().map(PathBuf::from)
+            }
+            _ => None,
+        };
         let variables = variables.into_iter().map(|(name, value)| (name, value.into())).collect();
-        let mut library = Self { flags, variables, ..Self::started_by(launcher.into()) };
+        let mut library = Self { flags, variables, own_program, ..Self::started_by(launcher.into()) };
         let vendor = library.identify().with_context(|| format!("--against {command:?}"))?;
         let name = name.unwrap_or(vendor.into());
         let mut names = [name.clone()].into_iter().chain((2..).map(|number| format!("{name} {number}")));
@@ -128,7 +148,7 @@ impl Library {
         let first = self.aliases.iter().map(|aliases| aliases.path().to_owned()).chain([folder.clone()]);
         let libraries = env::join_paths(first.chain(self.search_path("LD_LIBRARY_PATH")))?;
         let commands =
-            env::join_paths(commands.map(Path::to_owned).into_iter().chain(self.search_path("PATH")))?;
+            env::join_paths(self.search_path("PATH").into_iter().chain(commands.map(Path::to_owned)))?;
         self.variables.extend([("PATH".into(), commands), ("LD_LIBRARY_PATH".into(), libraries)]);
         self.folder = folder;
         Ok(())
@@ -141,7 +161,13 @@ impl Library {
     }
 
     pub fn serves(&self, front: &str) -> bool {
-        front != "shmem" || self.folder.join("liboshmem.so.40").exists()
+        front != "shmem" || self.abi != Abi::Mpich && self.folder.join("liboshmem.so.40").exists()
+    }
+
+    /// A record with no result yet.
+    pub fn record(&self, case: Case, memory: Memory, ranks: u32, bytes: u64, round: u32) -> Record {
+        let (library, rival) = (self.name.clone(), self.rival);
+        Record { library, rival, case, memory, ranks, bytes, round, figures: Vec::new(), failure: None }
     }
 
     fn launcher(&self) -> Command {
@@ -151,7 +177,12 @@ impl Library {
     }
 
     fn program(&self, front: &str) -> Result<PathBuf> {
-        tree::find(&format!("lib/weft/bench/{}/{front}", spelling(self.abi)))
+        if let Some(own) = self.own_program.as_ref().filter(|_| front == whole::OWN) {
+            return fs::canonicalize(own).with_context(|| format!("cannot find {}", own.display()));
+        }
+        // mpi4py's wheel has no module for the standard ABI.
+        let abi = if (front, self.abi) == ("mpi4py", Abi::Standard) { Abi::Mpich } else { self.abi };
+        tree::find(&format!("lib/weft/bench/{}/{front}", spelling(abi)))
     }
 
     /// A front's program as a job, ready for its arguments.

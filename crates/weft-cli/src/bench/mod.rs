@@ -4,15 +4,19 @@ mod cases;
 mod compare;
 mod job;
 mod library;
+mod page;
+mod plot;
 mod records;
 mod sizes;
 mod sweep;
 mod table;
 mod tables;
+mod whole;
 
+use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
 use serde::{Deserialize, Serialize};
@@ -31,7 +35,7 @@ Examples:
   weft bench --cases pairs -n 8                latency and bandwidth between every pair
   weft bench --memory gpu --mps                buffers in GPU memory
   weft bench --against /usr/bin/mpiexec        the same tests on another MPI, with ratios
-  weft bench --against 'ucx: mpirun --mca pml ucx' --cases mpi -n 2,4
+  weft bench --against 'ucx: mpirun --mca pml ucx' --cases mpi -n 2,4 --html bench.html
   weft bench --cases send,allreduce --sizes 8,4K,1M --link tcp
   weft bench --cases mpi --log run.jsonl --seconds 40     repeat it until nothing is left
   weft bench --log run.jsonl --report --markdown";
@@ -40,9 +44,12 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Cases, families or fronts (mpi, fortran, mpi4py, shmem); `put*` is a prefix and `-put` leaves one out
+    /// Cases, families or fronts (mpi, fortran, mpi4py, shmem, gpu, nccl, lammps, hpcc); `put*` is a prefix and `-put` leaves one out
     #[arg(long, value_name = "A,B", value_delimiter = ',', allow_hyphen_values = true)]
     cases: Vec<String>,
+    /// A program of your own that prints results, in place of the cases; a rival's build follows its `--`
+    #[arg(long, value_name = "FILE", conflicts_with = "list")]
+    program: Option<PathBuf>,
     /// List the cases and run nothing
     #[arg(long)]
     list: bool,
@@ -96,6 +103,15 @@ pub struct Args {
     /// Print Markdown
     #[arg(long, conflicts_with = "json", help_heading = "Output")]
     markdown: bool,
+    /// Also write a page with plots
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    html: Option<PathBuf>,
+}
+
+impl Args {
+    fn rounds(&self) -> u32 {
+        self.rounds.unwrap_or(if self.against.is_empty() { 1 } else { 3 })
+    }
 }
 
 /// How Weft's own jobs are started. Another library's flags belong in its `--against`.
@@ -155,20 +171,30 @@ const WEFT_FAILED: u8 = 1;
 const UNFINISHED: u8 = 3;
 
 pub fn main(args: Box<Args>) -> Result<u8> {
-    let weft = Library::weft(args.launch.abi, args.launch.flags())?;
+    let mut weft = Library::weft(args.launch.abi, args.launch.flags())?;
+    weft.own_program = args.program.clone();
     let (subject, selection) = (weft.name.clone(), Selection::new(&args.cases));
     if args.list {
         let cases = selection.or(&["mpi"]).cases(&weft, args.memory, args.ranks[0])?;
         return show(if args.json { serde_json::to_string(&cases)? } else { cases::table(&cases).plain() });
     }
     let mut log = Log::open(args.log.as_deref(), !args.report)?;
+    // A bad path should not cost the run.
+    let page =
+        args.html.as_ref().map(|path| (path, fs::File::options().create(true).append(true).open(path)));
+    if let Some((path, Err(error))) = page {
+        return Err(error).with_context(|| format!("cannot write {}", path.display()));
+    }
     let mut finished = true;
     if !args.report {
         let mut libraries = vec![weft];
         for command in &args.against {
-            libraries.push(Library::rival(command, &libraries)?);
+            let mut rival = Library::rival(command, &libraries)?;
+            rival.own_program = rival.own_program.or(args.program.clone());
+            libraries.push(rival);
         }
-        finished = sweep::run(&args, &selection.clone().or(cases::COMMON), &libraries, &mut log)?;
+        let common = if args.program.is_some() { &[] } else { cases::COMMON };
+        finished = sweep::run(&args, &selection.clone().or(common), &libraries, &mut log)?;
     }
     if !finished {
         return Ok(UNFINISHED);
@@ -181,6 +207,10 @@ pub fn main(args: Box<Args>) -> Result<u8> {
     };
     let comparison = Comparison::new(&subject, log.records().iter().filter(wanted));
     ensure!(!comparison.is_empty(), "there are no samples of {subject} for these cases and this memory");
+    if let Some(path) = &args.html {
+        let page = page::render(&comparison, args.worst);
+        fs::write(path, page).with_context(|| format!("cannot write {}", path.display()))?;
+    }
     let tables = tables::all(&comparison, args.worst, args.all);
     let render = if args.markdown { Table::markdown } else { Table::plain };
     let text = tables.iter().map(render).collect::<Vec<_>>().join("\n\n");

@@ -11,7 +11,7 @@ use super::cases::{FRESH, START, Selection};
 use super::job::Job;
 use super::library::Library;
 use super::records::{Figure, Log, Placement, Record};
-use super::{Args, spelling};
+use super::{Args, spelling, whole};
 use crate::say;
 
 /// A library, and the record that it is to fill in.
@@ -20,14 +20,18 @@ type Turn<'a> = (&'a Library, Record);
 /// Returns whether all is done.
 pub fn run(args: &Args, selection: &Selection, libraries: &[Library], log: &mut Log) -> Result<bool> {
     let deadline = args.seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds.into()));
-    let turns = plan(args, selection, libraries, log)?;
+    let mut turns = plan(args, selection, libraries, log)?;
+    turns.extend(whole::plan(args, selection, libraries, log));
     let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {eta:>4} {wide_msg}")?;
     let total = turns.len() as u64;
     let bar = ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear);
 
     // A case that has failed is not tried again, since a hang is slow to find.
     let case = |it: &Record| (it.library.clone(), it.case.name.clone(), it.memory, it.ranks);
-    let mut failed: HashSet<_> = log.records().iter().filter(|it| it.failure.is_some()).map(case).collect();
+    let failures = |records: &[Record]| -> HashSet<_> {
+        records.iter().filter(|it| it.failure.is_some()).map(case).collect()
+    };
+    let mut failed = failures(log.records());
     let same_job = |(_, a): &Turn, (_, b): &Turn| {
         (a.ranks, &a.case.front, &a.case.job) == (b.ranks, &b.case.front, &b.case.job)
     };
@@ -42,9 +46,13 @@ pub fn run(args: &Args, selection: &Selection, libraries: &[Library], log: &mut 
             }
             if !failed.contains(&case(blank)) {
                 bar.set_message(format!("{} on {} ranks", blank.case.name, blank.ranks));
-                let record = jobs.measure(library, blank.clone())?;
-                failed.extend(record.failure.is_some().then(|| case(&record)));
-                log.add(record)?;
+                let before = log.records().len();
+                if blank.case.name == blank.case.front {
+                    whole::run(args, library, blank, log)?;
+                } else {
+                    log.add(jobs.measure(library, blank.clone())?)?;
+                }
+                failed.extend(failures(&log.records()[before..]));
             }
             bar.inc(1);
         }
@@ -58,41 +66,27 @@ fn plan<'a>(
     libraries: &'a [Library],
     log: &Log,
 ) -> Result<Vec<Turn<'a>>> {
-    let rounds = args.rounds.unwrap_or(if libraries.len() > 1 { 3 } else { 1 });
     let mut turns = Vec::new();
     for &ranks in &args.ranks {
         let cases = selection.cases(&libraries[0], args.memory, ranks)?;
         for cases in cases.chunk_by(|a, b| (&a.front, &a.job) == (&b.front, &b.job)) {
             let points =
                 cases.iter().flat_map(|case| args.sizes.of(case).into_iter().map(move |it| (case, it)));
-            for round in 0..rounds {
+            for round in 0..args.rounds() {
                 for (at, (case, bytes)) in points.clone().enumerate() {
                     // Another library goes first each time, so that none always follows the same one.
                     let first = (round as usize + at) % libraries.len();
                     let order = libraries[first..].iter().chain(&libraries[..first]);
-                    turns.extend(order.filter(|library| library.serves(&case.front)).map(|library| {
-                        let (name, rival, case) = (library.name.clone(), library.rival, case.clone());
-                        let (memory, figures, failure) = (args.memory, Vec::new(), None);
-                        (
-                            library,
-                            Record {
-                                library: name,
-                                rival,
-                                case,
-                                memory,
-                                ranks,
-                                bytes,
-                                round,
-                                figures,
-                                failure,
-                            },
-                        )
-                    }));
+                    let order = order.filter(|library| library.serves(&case.front));
+                    turns.extend(
+                        order.map(|it| (it, it.record(case.clone(), args.memory, ranks, bytes, round))),
+                    );
                 }
             }
         }
     }
-    ensure!(!turns.is_empty(), "no chosen case runs at these sizes");
+    let has_others = args.program.is_some() || selection.whole_fronts().next().is_some();
+    ensure!(has_others || !turns.is_empty(), "no chosen case runs at these sizes");
     let key =
         |it: &Record| (it.library.clone(), it.case.name.clone(), it.memory, it.ranks, it.bytes, it.round);
     let mut done: HashSet<_> = log.records().iter().map(key).collect();
@@ -142,7 +136,7 @@ impl<'a> Jobs<'a> {
                 } else {
                     self.running.insert(&library.name, job);
                 }
-                record.figures = figures;
+                record.figures = figures.into_iter().map(|(.., figure)| figure).collect();
             }
             Err(why) => record.failure = Some(why),
         }

@@ -38,7 +38,8 @@ pub fn summaries(comparison: &Comparison, worst_rows: usize) -> impl Iterator<It
 pub fn title(rows: &[Row]) -> String {
     let crowded = rows.iter().any(|row| row.placement == Placement::Crowded);
     let Row { case, ranks, .. } = rows[0];
-    format!("{} ({}), {ranks} ranks{}", case.title, case.name, if crowded { " on fewer cores" } else { "" })
+    let name = if case.title == case.name { String::new() } else { format!(" ({})", case.name) };
+    format!("{}{name}, {ranks} ranks{}", case.title, if crowded { " on fewer cores" } else { "" })
 }
 
 fn figure(value: Option<f64>) -> String {
