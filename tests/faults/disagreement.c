@@ -2,6 +2,8 @@
  * communicator, so the ranks must also get back in step. */
 #include "../check.h"
 
+#include <unistd.h>
+
 static int *in, *out;
 
 static void prepare(int count) {
@@ -83,6 +85,13 @@ TEST(gathered_blocks_of_the_wrong_length) {
   prepare(10);
   int code = MPI_Gather(out, rank == 1 ? 3 : 10, MPI_INT, in, 10, MPI_INT, 0, WORLD);
   CHECK_EQ(reported(code, "size", "expected 40 bytes", "rank 1 called Gather (root 0) and sent 12"), rank == 0);
+}
+
+TEST(a_rank_whose_own_block_does_not_fit_either) {
+  prepare(20);
+  if (rank == ranks - 1) usleep(20000);
+  int code = MPI_Alltoall(out, rank ? 10 : 20, MPI_INT, in, 10, MPI_INT, WORLD);
+  CHECK(reported(code, "size", "rank 0 called Alltoall (80 bytes)", "Alltoall (40 bytes)"));
 }
 
 TEST(legal_differences_and_spare_room_in_v_forms_pass) {

@@ -1,11 +1,24 @@
 //! Erroneous programs, hostile surroundings and sudden deaths.
 
+use std::time::{Duration, Instant};
+
 use super::*;
 
 mod random;
+mod surroundings;
+mod tools;
 
 fn program(name: &str) -> Program {
     Program::build(&format!("faults/{name}"), "standard")
+}
+
+#[track_caller]
+fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(60), "timed out");
+        std::thread::sleep(Duration::from_millis(50));
+    }
 }
 
 /// The processes that run `program`.

@@ -3,8 +3,6 @@
 //! `WEFT_SOAK_SECONDS` sets how long they run in all, and `WEFT_SOAK_SEED` the first seed. With `--nocapture`
 //! each job's steps and memory are printed.
 
-use std::time::{Duration, Instant};
-
 use super::*;
 
 const DEFAULT_SECONDS: u64 = 6;

@@ -7,6 +7,7 @@ mod dynamic;
 mod manual;
 mod modules;
 mod run;
+mod status;
 mod topo;
 mod tree;
 mod words;
@@ -47,6 +48,7 @@ tools! {
     Bench(Box<bench::Args>) => bench::main,
     Doctor(doctor::Args) => doctor::main,
     Probe(doctor::probe::Args) => doctor::probe::main,
+    Status(status::Args) => status::main,
     Topo(topo::Args) => topo::main,
     Completions(manual::Completions) => manual::completions,
     Manual(manual::Pages) => manual::pages,

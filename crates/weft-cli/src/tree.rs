@@ -1,15 +1,27 @@
 //! The installed tree, found from this program's own place so that it can be moved.
 
-use std::path::PathBuf;
+use std::ffi::{CStr, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 /// The loader hook.
 pub const AUDITOR: &str = "lib/weft/libweft_audit.so";
 
+/// The path that was given to `exec`, which is known even with no `/proc`.
+fn path_as_started() -> &'static Path {
+    // SAFETY: Linux always passes this entry, as a C string that lasts as long as the process.
+    Path::new(OsStr::from_bytes(
+        unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const _) }.to_bytes(),
+    ))
+}
+
 /// The folder that holds `bin` and `lib`.
 pub fn prefix() -> Result<PathBuf> {
-    let program = std::env::current_exe().context("cannot tell where Weft is installed")?;
+    let program = std::env::current_exe()
+        .or_else(|_| path_as_started().canonicalize())
+        .context("cannot tell where Weft is installed")?;
     Ok(program.ancestors().nth(2).context("Weft is not in a bin folder")?.into())
 }
 

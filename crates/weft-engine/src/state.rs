@@ -94,7 +94,8 @@ impl Core {
             devices: Devices::new(me),
             helper,
             sleepers: Vec::new(),
-            spare_bells: Vec::new(),
+            // Made now, so that a rank that later runs out of descriptors can still sleep.
+            spare_bells: Bell::new().map(Arc::new).into_iter().collect(),
             is_attentive: false,
             visits_until_round: 0,
             frames: 0,
@@ -144,12 +145,14 @@ impl Core {
         let mut moved = self.link.service().unwrap_or_else(|cause| {
             let error = Error::system("accept a peer's connection", cause);
             (0..self.peers.len()).for_each(|peer| self.lose(peer, error.clone()));
+            self.watch.fault = Some(error);
             false
         });
         while let Some((peer, cause)) = self.link.take_lost() {
             while let Some(frame) = self.link.receive_from(peer) {
                 self.handle(frame);
             }
+            self.note_loss(peer, &cause);
             self.lose(peer, Error::PeerLost { peer, cause: cause.to_string().into() });
             moved = true;
         }

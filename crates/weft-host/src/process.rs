@@ -44,6 +44,14 @@ pub unsafe fn copy_across(
     Ok(())
 }
 
+/// Whether a call failed for want of descriptors or memory.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOBUFS | libc::ENOSPC)
+    )
+}
+
 /// Raises the limit on open descriptors, as far as allowed, if `count` would take over half of it.
 pub fn reserve_descriptors(count: usize) {
     let Rlimit { current: Some(current), maximum } = getrlimit(Resource::Nofile) else { return };

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 
-use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
+use rustix::fs::{MemfdFlags, Mode, OFlags, fstat, ftruncate, memfd_create, open};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 
 /// A multiple of the page size of every supported system.
@@ -21,6 +21,18 @@ pub fn prefer_huge_pages<T>(memory: &mut [T]) {
         // SAFETY: the range lies in `memory`, and the advice changes no contents.
         let _ = unsafe { madvise(start.add(skipped).cast(), len - len % HUGE, Advice::LinuxHugepage) };
     }
+}
+
+/// Where `memfd_create` is refused, a temporary file that never has a name does as well, given room for it.
+fn nameless_file() -> io::Result<OwnedFd> {
+    memfd_create("weft", MemfdFlags::CLOEXEC).or_else(|refusal| {
+        let create =
+            |folder| open(folder, OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
+        ["/dev/shm".into(), std::env::temp_dir()]
+            .into_iter()
+            .find_map(|folder| create(folder).ok())
+            .ok_or(refusal.into())
+    })
 }
 
 /// A mapping of a shared segment. Pages start as zeros and take memory only once touched.
@@ -38,7 +50,7 @@ unsafe impl Sync for Segment {}
 impl Segment {
     /// Makes a segment of `len` bytes, with the descriptor through which others map it.
     pub fn create(len: usize) -> io::Result<(Self, OwnedFd)> {
-        let descriptor = memfd_create("weft", MemfdFlags::CLOEXEC)?;
+        let descriptor = nameless_file()?;
         ftruncate(&descriptor, len as u64)?;
         Ok((Self::map(&descriptor, len)?, descriptor))
     }

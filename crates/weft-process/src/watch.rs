@@ -1,6 +1,5 @@
 //! This process as `weft status` and the search for deadlocks see it.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
@@ -8,10 +7,10 @@ use std::{env, fs, process};
 
 use rustix::time::{ClockId, clock_gettime};
 use weft_boot::Job;
-use weft_engine::Observer;
+use weft_engine::{Error, Observer};
 use weft_host::process::{is_own_thread, own_threads, this_thread};
 use weft_host::settings::Deadlock;
-use weft_report::board::{Board, Notice};
+use weft_report::board::{Board, Notice, Posting, job_id};
 use weft_report::{Call, State, hang};
 
 use crate::calls;
@@ -48,13 +47,11 @@ pub(crate) struct Watcher {
 impl Watcher {
     /// Shows this process as waiting for the others to join.
     pub fn new(job: &Job, on_deadlock: Deadlock) -> Self {
-        let mut hasher = DefaultHasher::new();
-        job.secret().hash(&mut hasher);
         let program = env::current_exe().unwrap_or_default();
         let host = rustix::system::uname().nodename().to_string_lossy().into();
         let joining = Call { name: "start-up".into(), ..Call::default() };
         let notice = Notice {
-            job: format!("{:08x}", hasher.finish() as u32),
+            job: job_id(job.secret()),
             size: job.size(),
             program: program.file_name().unwrap_or_default().to_string_lossy().into(),
             state: State {
@@ -70,9 +67,16 @@ impl Watcher {
         watcher
     }
 
+    fn tell(&self, report: &str, is_hopeless: bool) {
+        if is_hopeless && self.on_deadlock == Deadlock::Abort {
+            crate::abort(1, report);
+        }
+        crate::say(report);
+    }
+
     fn post(&self) {
         // The state is for whoever asks, and the program must not fail over it.
-        let _ = self.board.as_ref().map(|board| board.post(&self.notice));
+        let _ = self.board.as_ref().map(|board| board.post(&Posting::Rank(self.notice.clone().into())));
     }
 }
 
@@ -112,11 +116,11 @@ impl Observer for Watcher {
         self.post();
     }
 
+    fn stranded(&mut self, state: &State, fault: &Error) {
+        self.tell(format!("{fault}\n{state}").trim_end(), true);
+    }
+
     fn hung(&mut self, states: &[State]) {
-        let report = hang::report(states);
-        if self.on_deadlock == Deadlock::Abort && states.iter().all(|state| state.escape.is_none()) {
-            crate::abort(1, &report);
-        }
-        crate::say(&report);
+        self.tell(&hang::report(states), states.iter().all(|state| state.escape.is_none()));
     }
 }

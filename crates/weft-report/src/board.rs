@@ -4,6 +4,7 @@
 //! under any launcher, needs no thread, can be read while its process is stopped, and leaves nothing behind.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -19,6 +20,29 @@ const NAME: &str = "weft-status";
 const ATTEMPTS: usize = 3;
 
 /// What a board says.
+#[derive(Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the names say who posts it")]
+pub enum Posting {
+    Rank(Box<Notice>),
+    Launcher(Launch),
+}
+
+/// How to reach the other nodes of a job.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// The job's id.
+    pub job: String,
+    /// The file names of the words of its commands, among which are its programs'.
+    pub words: Vec<String>,
+    /// The launcher's process.
+    pub pid: u32,
+    /// The lines of a host file.
+    pub hosts: Vec<String>,
+    /// The command that logs in to them.
+    pub ssh: String,
+}
+
+/// A rank and its job.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Notice {
     /// The same on all of a job's ranks.
@@ -31,6 +55,11 @@ pub struct Notice {
     pub state: State,
 }
 
+/// The id by which users know the job with this secret.
+pub fn job_id(secret: [u8; 32]) -> String {
+    format!("{:08x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(secret) as u32)
+}
+
 /// This process's board.
 pub struct Board(File);
 
@@ -41,24 +70,28 @@ impl Board {
     }
 
     /// Replaces what it says.
-    pub fn post(&self, notice: &Notice) -> io::Result<()> {
-        let json = serde_json::to_vec(notice)?;
+    pub fn post(&self, posting: &Posting) -> io::Result<()> {
+        let json = serde_json::to_vec(posting)?;
         self.0.write_all_at(&json, 0)?;
         self.0.set_len(json.len() as u64)
     }
 }
 
-fn read(path: &Path) -> Option<Notice> {
+/// What a board says, and which process it belongs to.
+fn read(path: &Path) -> Option<(u32, Posting)> {
     let (mut file, mut json) = (File::open(path).ok()?, Vec::new());
     file.read_to_end(&mut json).ok()?;
-    let mut notice: Notice = serde_json::from_slice(&json).ok()?;
+    let mut notice = match serde_json::from_slice(&json).ok()? {
+        Posting::Launcher(launch) => return Some((launch.pid, Posting::Launcher(launch))),
+        Posting::Rank(notice) => notice,
+    };
     let age = file.metadata().and_then(|file| file.modified()).ok()?.elapsed().unwrap_or(Duration::ZERO);
     notice.state.calls.iter_mut().for_each(|call| call.seconds += age.as_secs_f64());
-    Some(notice)
+    Some((notice.state.pid, Posting::Rank(notice)))
 }
 
-/// The notices of all ranks on this node that this user may inspect.
-pub fn read_all() -> io::Result<Vec<Notice>> {
+/// What all the boards say on this node that this user may inspect.
+pub fn read_all() -> io::Result<Vec<Posting>> {
     let link = format!("/memfd:{NAME} (deleted)");
     let of_process = |process: fs::DirEntry| {
         let pid: u32 = process.file_name().to_str()?.parse().ok()?;
@@ -66,8 +99,7 @@ pub fn read_all() -> io::Result<Vec<Notice>> {
         let mut boards =
             descriptors.filter(|path| fs::read_link(path).is_ok_and(|to| to == Path::new(&link)));
         // A forked child holds its parent's board.
-        boards
-            .find_map(|path| (0..ATTEMPTS).find_map(|_| read(&path)).filter(|notice| notice.state.pid == pid))
+        boards.find_map(|path| (0..ATTEMPTS).find_map(|_| read(&path)).filter(|(poster, _)| *poster == pid))
     };
-    Ok(fs::read_dir("/proc")?.flatten().filter_map(of_process).collect())
+    Ok(fs::read_dir("/proc")?.flatten().filter_map(of_process).map(|(_, posting)| posting).collect())
 }

@@ -31,9 +31,11 @@ mod supervisor;
 mod watch;
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::Result;
 use weft_machine::host_name;
+use weft_report::board::{Board, Launch, Posting, job_id};
 
 use crate::{VERSION, show};
 use input::Input;
@@ -58,6 +60,21 @@ pub fn main(args: &[OsString]) -> Result<u8> {
     }
 }
 
+/// Tells `weft status` which other nodes to ask. The job runs just as well if that fails.
+fn announce(setup: &Setup) -> Option<Board> {
+    let line = |Host { name, user, port }: &Host| {
+        let (user, port) =
+            (user.as_ref().map(|user| format!("{user}@")), port.map(|port| format!(" port={port}")));
+        format!("{}{name}{}", user.unwrap_or_default(), port.unwrap_or_default())
+    };
+    let hosts = setup.hosts.get(1..).filter(|others| !others.is_empty())?.iter().map(line).collect();
+    let words =
+        setup.options.apps.iter().flat_map(|app| &app.command).filter_map(|word| Path::new(word).file_name());
+    let (job, words) = (job_id(setup.secret), words.map(|word| word.to_string_lossy().into()).collect());
+    let launch = Launch { job, words, pid: std::process::id(), hosts, ssh: setup.options.ssh.clone() };
+    Board::open().ok().filter(|board| board.post(&Posting::Launcher(launch)).is_ok())
+}
+
 fn launch(options: Options) -> Result<u8> {
     let allocation = slurm::allocation(|name| std::env::var(name).ok(), &Identity::this())?;
     let usual = allocation.as_deref().filter(|_| options.launcher != Some(options::Launcher::Fork));
@@ -72,6 +89,7 @@ fn launch(options: Options) -> Result<u8> {
         secret: weft_host::process::random()?,
         options,
     };
+    let _board = announce(&setup);
     let signals = Signals::take_over()?;
     let mps = (setup.options.mps && layout.uses_this_node()).then(|| Mps::prepare(&setup, 0)).transpose()?;
     let family = Family::adopt_orphans()?;

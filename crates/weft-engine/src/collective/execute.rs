@@ -322,6 +322,10 @@ impl Core {
     /// Gives a collective an error, and has it act on that even if it waits for other steps.
     #[cold]
     pub(super) fn interrupt(&mut self, id: RequestId, error: Error) {
+        // That this rank's own block was cut short does not stop the collective, so it must not hide what does.
+        if let Some(extras) = &mut self.requests[id].extras {
+            extras.error.take_if(|earlier| matches!(**earlier, Error::Truncated { .. }));
+        }
         self.requests[id].note(error);
         if self.requests[id].run.is_some() {
             self.executor.ready.push(id);
