@@ -145,7 +145,7 @@ impl Core {
         let mut moved = self.link.service().unwrap_or_else(|cause| {
             let error = Error::system("accept a peer's connection", cause);
             (0..self.peers.len()).for_each(|peer| self.lose(peer, error.clone()));
-            self.watch.fault = Some(error);
+            self.report_stranded(&error);
             false
         });
         while let Some((peer, cause)) = self.link.take_lost() {

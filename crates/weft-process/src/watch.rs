@@ -67,13 +67,6 @@ impl Watcher {
         watcher
     }
 
-    fn tell(&self, report: &str, is_hopeless: bool) {
-        if is_hopeless && self.on_deadlock == Deadlock::Abort {
-            crate::abort(1, report);
-        }
-        crate::say(report);
-    }
-
     fn post(&self) {
         // The state is for whoever asks, and the program must not fail over it.
         let _ = self.board.as_ref().map(|board| board.post(&Posting::Rank(self.notice.clone().into())));
@@ -116,11 +109,15 @@ impl Observer for Watcher {
         self.post();
     }
 
-    fn stranded(&mut self, state: &State, fault: &Error) {
-        self.tell(format!("{fault}\n{state}").trim_end(), true);
+    fn stranded(&mut self, fault: &Error) {
+        crate::abort(1, &fault.to_string());
     }
 
     fn hung(&mut self, states: &[State]) {
-        self.tell(&hang::report(states), states.iter().all(|state| state.escape.is_none()));
+        let report = hang::report(states);
+        if self.on_deadlock == Deadlock::Abort && states.iter().all(|state| state.escape.is_none()) {
+            crate::abort(1, &report);
+        }
+        crate::say(&report);
     }
 }

@@ -20,9 +20,6 @@ use crate::{Core, Engine, Error, PeerId};
 /// A sleep of this length comes after a wait of four times as long, from which on a thread counts as blocked.
 const BLOCKED_SLEEP: Duration = Duration::from_millis(25);
 
-/// How long a rank is quiet before anything is suspected. No verdict depends on it: it keeps the search rare.
-const PATIENCE: Duration = Duration::from_secs(3);
-
 /// What the engine cannot know about its process, and who hears of what it finds. It is called with the
 /// engine's lock held.
 pub trait Observer: Send {
@@ -38,8 +35,8 @@ pub trait Observer: Send {
     /// Completes a state with the host and the process, and shows it to whoever asks.
     fn publish(&mut self, state: &mut State);
 
-    /// This rank has cut itself off from others, and now waits, perhaps for ever.
-    fn stranded(&mut self, state: &State, fault: &Error);
+    /// This rank has cut itself off from others, and messages are lost. They are alive, so nobody else knows.
+    fn stranded(&mut self, fault: &Error);
 
     /// On rank 0: all ranks wait, and no message is on its way. The states are in rank order.
     fn hung(&mut self, states: &[State]);
@@ -78,8 +75,6 @@ pub(crate) struct Watch {
     pub frames: u32,
     /// What the latest probe asked for.
     pub probed: Option<(Route, i32)>,
-    /// A failure of this rank's own by which it lost peers. They are alive, so nobody else will end the job.
-    pub fault: Option<Error>,
     /// How often a blocked call has returned.
     returns: u64,
     observed: Option<Box<Observed>>,
@@ -154,16 +149,18 @@ impl Core {
             observed.published = Some(activity);
             self.publish(observed);
         }
-        if let Some(fault) = self.watch.fault.take_if(|_| observed.quiet.1.elapsed() >= PATIENCE) {
-            self.publish(observed);
-            observed.observer.stranded(&observed.state, &fault);
-        }
         self.advance_wave(observed);
+    }
+
+    pub(crate) fn report_stranded(&mut self, fault: &Error) {
+        if let Some(observed) = &mut self.watch.observed {
+            observed.observer.stranded(fault);
+        }
     }
 
     pub(crate) fn note_loss(&mut self, peer: PeerId, cause: &io::Error) {
         if peer < self.job_size && is_shortage(cause) {
-            self.watch.fault = Some(Error::system(&format!("reach rank {peer}"), cause));
+            self.report_stranded(&Error::system(&format!("reach rank {peer}"), cause));
         }
     }
 

@@ -17,11 +17,13 @@ use std::time::{Duration, Instant};
 use weft_link::{FRAME, Header};
 use weft_report::State;
 
-use super::{Activity, Awaiting, Observed, PATIENCE};
+use super::{Activity, Awaiting, Observed};
 use crate::collective::distances;
 use crate::protocol::{header, kind};
 use crate::{Core, PeerId};
 
+/// How long a rank is quiet before it takes part. No verdict depends on it: it keeps waves rare.
+const PATIENCE: Duration = Duration::from_secs(3);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 /// How long an idle job that may yet go on is quiet before the user is told.
 const STALLED: Duration = Duration::from_secs(8);
