@@ -118,7 +118,7 @@ TEST(a_forked_child_has_its_own_copy) {
 static void *churn(void *seed) {
   uint64_t state = (uintptr_t)seed;
   for (int round = 0; round < 200; round++) {
-    int count = 8192 + random_below(&state, 30000), *data = opaque(filled(count, round));
+    int count = 16384 + random_below(&state, 30000), *data = opaque(filled(count, round));
     CONSUME(data, count, round);
   }
   return NULL;

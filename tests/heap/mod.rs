@@ -2,14 +2,11 @@
 
 use std::process::Command;
 
-use crate::{Program, describe, launcher, passed, succeed, tool};
+use crate::{Program, describe, launcher, passed, succeed};
 
 fn with_heap(program: &Program, ranks: u32) -> Command {
     let mut command = launcher("shm", ranks);
-    command
-        .arg("-x")
-        .arg(format!("LD_PRELOAD={}", tool("../lib/weft/libweft_heap.so").display()))
-        .arg(&program.path);
+    command.arg("--shared-heap").arg(&program.path);
     command
 }
 

@@ -10,6 +10,7 @@ use weft_link::{AnyLink, Link};
 use crate::collective::Executor;
 use crate::comm::Contexts;
 use crate::device::Devices;
+use crate::engine::Luck;
 use crate::helper::Helper;
 use crate::matching::Queue;
 use crate::protocol::{ANY_PEER, Arrival, BURST, Heaps, Peers, is_access};
@@ -51,8 +52,8 @@ pub struct Core {
     pub(crate) served_windows: usize,
     /// The peers at which an access may not have taken effect yet.
     pub(crate) unflushed: Vec<PeerId>,
-    /// Where a one-sided frame is put together, and where its reply is.
-    pub(crate) access_frame: Vec<u8>,
+    /// Where a frame with several parts is put together, and where the reply to an access is.
+    pub(crate) frame: Vec<u8>,
     pub(crate) access_reply: Vec<u8>,
     pub(crate) contexts: Contexts,
     pub(crate) executor: Executor,
@@ -63,6 +64,7 @@ pub struct Core {
     spare_bells: Vec<Arc<Bell>>,
     /// What the link was last told by `set_attentive`.
     is_attentive: bool,
+    pub(crate) luck: Luck,
     pub(crate) visits_until_round: u32,
     pub(crate) frames: u32,
     pub(crate) watch: Watch,
@@ -86,7 +88,7 @@ impl Core {
             windows: Slab::new(),
             served_windows: 0,
             unflushed: Vec::new(),
-            access_frame: Vec::new(),
+            frame: Vec::new(),
             access_reply: Vec::new(),
             contexts: Contexts::default(),
             executor: Executor::new(crowded, job_size),
@@ -97,6 +99,7 @@ impl Core {
             // Made now, so that a rank that later runs out of descriptors can still sleep.
             spare_bells: Bell::new().map(Arc::new).into_iter().collect(),
             is_attentive: false,
+            luck: Luck::default(),
             visits_until_round: 0,
             frames: 0,
             watch: Watch::default(),

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use weft_heap::preload::{Adopt, Service};
 
 /// The shortest block that is worth sharing. Messages shorter than this are not copied directly anyway.
-const LARGE: usize = 32 << 10;
+const LARGE: usize = 64 << 10;
 
 static SERVICE: AtomicPtr<Service> = AtomicPtr::new(ptr::null_mut());
 static SERVES: AtomicBool = AtomicBool::new(false);

@@ -1,7 +1,7 @@
 //! From a call's arguments to a plan and the memory that it works on.
 
 use super::combine::Combiner;
-use super::plan::{Place, Places, Step};
+use super::plan::{Place, Places};
 use super::rooted::Flow;
 use super::{Blocks, Collective, Reduction, Run};
 use crate::{Buffer, Comm, Error};
@@ -52,8 +52,7 @@ impl<'a> Side<'a> {
     }
 }
 
-/// All that a plan depends on but the lengths of uneven blocks, for a call on plain memory with no user's
-/// operation.
+/// All that a plan depends on but the lengths of uneven blocks, for a call on plain memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Shape {
     comm: u64,
@@ -65,6 +64,9 @@ pub struct Shape {
 
 /// In a call's number: the blocks of a gather or scatter are even, or a reduce-scatter's buffers overlap.
 const VARIANT: u64 = 1 << 7;
+
+/// In a call's operation: it is the user's, and the lower bits are the size of an item.
+const CUSTOM: u64 = 1 << 23;
 
 /// Buffers that must be staged are apart by then.
 #[inline(always)]
@@ -78,6 +80,7 @@ pub struct Call<'a> {
     collective: &'a Collective<'a>,
     send: Side<'a>,
     receive: Side<'a>,
+    op: Option<&'a Reduction>,
     /// `None` if the plan depends on more than a shape can hold.
     code: Option<u64>,
 }
@@ -138,16 +141,21 @@ impl<'a> Call<'a> {
         };
         let operation = match (op, send, receive) {
             (None, ..) => Some(0),
-            (Some(Reduction::Builtin(op)), Side::Even(operand, _), _)
-            | (Some(Reduction::Builtin(op)), _, Side::Even(operand, _)) => {
-                operand.layout.element().map(|element| (*op as u64) << 8 | element as u64)
-            }
+            (Some(op), Side::Even(operand, _), _) | (Some(op), _, Side::Even(operand, _)) => match op {
+                Reduction::Builtin(op) => {
+                    operand.layout.element().map(|element| (*op as u64) << 8 | element as u64)
+                }
+                Reduction::Custom(_) => {
+                    Some(operand.layout.size() as u64).filter(|&unit| unit < CUSTOM).map(|unit| CUSTOM | unit)
+                }
+            },
             _ => None,
         };
         Self {
             collective,
             send,
             receive,
+            op: op.copied(),
             code: operation.map(|operation| u64::from(root) << 32 | operation << 8 | number),
         }
     }
@@ -213,6 +221,11 @@ impl Run {
         };
         bind(call.send);
         bind(call.receive);
+        if let Some(Reduction::Custom(op)) = call.op
+            && let Some(operand) = call.send.whole().or(call.receive.whole())
+        {
+            self.combiner = Combiner::User(op.clone(), operand.layout.clone());
+        }
     }
 
     fn places<'a>(&mut self, side: Side<'a>) -> Option<Places<'a>> {
@@ -362,7 +375,7 @@ impl Run {
         self.reduction((op, Some(into)), (None, target), |run, right, _| {
             let left = run.operand(source.unwrap_or_default());
             run.plan.copy(left.place, left.staged);
-            run.plan.steps.push(Step::Combine { left: left.staged, right, into: right });
+            run.plan.combine(left.staged, right, right);
         })
     }
 }

@@ -121,7 +121,9 @@ impl UserCall {
         let Some(items @ 1..) = self.into.len().checked_div(self.layout.size()) else { return Ok(()) };
         let (left, into) = (address(&self.left), address(&self.into));
         if let Some(offset) = self.layout.dense(items).filter(|_| left != into) {
-            self.right.copy_to(&self.into)?;
+            if address(&self.right) != into {
+                self.right.copy_to(&self.into)?;
+            }
             (self.op)(left.wrapping_offset(-offset), into.wrapping_offset(-offset), items);
             return Ok(());
         }

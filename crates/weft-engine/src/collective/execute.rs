@@ -299,9 +299,7 @@ impl Core {
                     .calls
                     .push((id, UserCall { op: op.clone(), layout: layout.clone(), left, right, into }));
                 self.stir();
-                // The step becomes the wait for the call. Such a plan has no shape, and is not used again.
-                run.plan.steps[index] = Step::Wait;
-                return Ok(());
+                Ok(())
             }
             (Step::Wait | Step::Combine { .. }, _) => unreachable!("this step is always taken at once"),
         };

@@ -23,7 +23,7 @@ impl Place {
     }
 }
 
-/// Sends and receives only start; a `Wait` completes all that have started. Other steps finish at once.
+/// Sends, receives and a user's operations only start; a `Wait` completes all that have started. Other steps finish at once.
 /// Messages between two ranks match in the order of their steps.
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
@@ -147,14 +147,21 @@ impl Plan {
             self.steps.push(Step::Fold { from, is_left: from < self.rank, with, into });
             return self.wait();
         }
-        if self.landing.len < into.len {
+        // A user's operation overwrites its right operand.
+        let lands_in_place = from > self.rank && into != with;
+        if !lands_in_place && self.landing.len < into.len {
             self.landing = self.scratch(into.len);
         }
-        let theirs = self.landing.part(0, into.len);
+        let theirs = if lands_in_place { into } else { self.landing.part(0, into.len) };
         self.receive(from, theirs);
         self.wait();
         let (left, right) = if from < self.rank { (theirs, with) } else { (with, theirs) };
-        self.steps.push(Step::Combine { left, right, into });
+        self.combine(left, right, into);
+    }
+
+    /// A user's operation only starts, so this waits too.
+    pub fn combine(&mut self, left: Place, right: Place, into: Place) {
+        self.steps.extend([Step::Combine { left, right, into }, Step::Wait]);
     }
 
     /// The rank `distance` above this one, around the ring.

@@ -6,7 +6,7 @@
 //! floating-point result has the same bits whatever the count, the algorithm or the receiving rank.
 //! Over several nodes there is one such tree in each node, and one over the nodes.
 
-use super::plan::{Place, Places, Plan, Step, distances};
+use super::plan::{Place, Places, Plan, distances};
 
 /// From this length each rank combines only a share of the data, at the price of twice the rounds.
 const SHARED_WORK: usize = 16 << 10;
@@ -113,7 +113,7 @@ impl Plan {
             leaves.map(move |leaf| (tree.first(leaf), tree.first(leaf + distance)))
         });
         for (left, right) in pairs.chain(levels) {
-            self.steps.push(Step::Combine { left: all.of(left), right: all.of(right), into: all.of(left) });
+            self.combine(all.of(left), all.of(right), all.of(left));
         }
         self.copy(all.of(0), output);
     }

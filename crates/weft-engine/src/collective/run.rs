@@ -11,6 +11,8 @@ use crate::{Comm, Error};
 /// The most scratch that a finished run keeps for the next, and how many such runs are kept.
 const KEPT_SCRATCH: usize = 256 << 10;
 const KEPT_RUNS: usize = 8;
+/// The latest run that needed more may keep this much, since fresh pages cost more than a copy into them.
+const KEPT_ONCE: usize = 32 << 20;
 
 /// A plan that is being carried out.
 #[derive(Default)]
@@ -80,9 +82,11 @@ impl Run {
         self.routes.clear();
         self.counts.clear();
         (self.shape, self.combiner) = (None, Combiner::None);
-        if self.scratch.capacity() > KEPT_SCRATCH {
-            self.scratch = Scratch::default();
-        }
+    }
+
+    fn free_scratch(&mut self) {
+        self.clear();
+        self.scratch = Scratch::default();
     }
 }
 
@@ -110,11 +114,28 @@ impl Spares {
         run
     }
 
+    #[cold]
+    fn make_room_for(&mut self, run: &mut Run) {
+        self.0
+            .iter_mut()
+            .filter(|kept| kept.scratch.capacity() > KEPT_SCRATCH)
+            .for_each(|kept| kept.free_scratch());
+        if run.scratch.capacity() > KEPT_ONCE {
+            run.free_scratch();
+        }
+    }
+
     #[inline(always)]
     pub(super) fn put(&mut self, mut run: Box<Run>) {
         if self.0.len() < KEPT_RUNS {
-            if run.shape.is_none() || run.scratch.capacity() > KEPT_SCRATCH {
+            if run.scratch.capacity() > KEPT_SCRATCH {
+                self.make_room_for(&mut run);
+            }
+            if run.shape.is_none() {
                 run.clear();
+            }
+            if let Combiner::User(..) = run.combiner {
+                run.combiner = Combiner::None;
             }
             run.next = 0;
             self.0.push(run);

@@ -1,6 +1,7 @@
 //! One rank: its life, its lock, and the blocking calls.
 
 mod join;
+mod luck;
 mod waiting;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,6 +12,7 @@ use weft_host::lock::BiasedLock;
 use weft_host::settings::Settings;
 use weft_link::{AnyLink, Link};
 
+pub(crate) use self::luck::Luck;
 use crate::device;
 use crate::helper::Helper;
 use crate::protocol::{Envelope, Sender};
@@ -159,7 +161,12 @@ impl Engine {
         {
             return Outcome { status, ..Outcome::default() };
         }
-        let posted = self.lock().receive_buffer(comm, from, tag, into, 0);
+        let mut core = self.lock();
+        if let Some(status) = from.and_then(|from| core.receive_arrived(comm, from, tag, into)) {
+            return Outcome { status, ..Outcome::default() };
+        }
+        let posted = core.receive_buffer(comm, from, tag, into, 0);
+        drop(core);
         posted.map_or_else(
             |error| Outcome { error: Some(error.into()), ..Outcome::default() },
             |request| self.outcome(request),

@@ -3,8 +3,9 @@
 use weft_link::Link;
 
 use super::frame::{header, kind};
-use super::receive::source;
+use super::receive::{Body, source};
 use crate::comm::Route;
+use crate::matching::ANY_TAG;
 use crate::{Buffer, Comm, Core, Status};
 
 impl Core {
@@ -24,6 +25,31 @@ impl Core {
             // SAFETY: the data fits the buffer.
             unsafe { weft_host::copy::between_cores(data.as_ptr(), start, data.len()) }
         })
+    }
+
+    /// Receives with no request a message that has arrived whole, such as one that a probe has found.
+    #[inline]
+    pub(crate) fn receive_arrived(
+        &mut self,
+        comm: &Comm,
+        from: u32,
+        tag: Option<i32>,
+        into: Buffer,
+    ) -> Option<Status> {
+        let (Route { peer, context }, tag) = (source(comm, Some(from)), tag.unwrap_or(ANY_TAG));
+        let queue = &mut self.peers.get_mut(peer)?.unexpected;
+        let id = queue.find(context, tag)?.id as usize;
+        let (start, arrival) = (into.plain()?, &self.arrivals[id]);
+        let Body::Data(data) = &arrival.body else { return None };
+        if arrival.is_void || data.len() != arrival.status.bytes || data.len() > into.bytes() {
+            return None;
+        }
+        // SAFETY: the data fits the buffer.
+        unsafe { weft_host::copy::between_cores(data.as_ptr(), start, data.len()) };
+        queue.take(context, tag);
+        let status = self.arrivals.remove(id).status;
+        self.repay(peer, status.bytes);
+        Some(status)
     }
 
     /// Hands `store` a message that `fits` straight from the link, if it is the peer's next

@@ -47,6 +47,8 @@ pub mod kind {
 
 /// In the send's word of an `OFFER`: it has taken credit, and must not wait for its receive.
 pub const IS_EAGER: u64 = 1 << 32;
+/// There too: the data follows, so that a short synchronous send waits only for the `RELEASE`.
+pub const HAS_DATA: u64 = 1 << 33;
 /// As the context of `MORE` or `CHUNK`: the sender could not read these bytes.
 pub const VOID: u32 = 1;
 

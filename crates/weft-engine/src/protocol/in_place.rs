@@ -20,10 +20,10 @@ use crate::buffer::{Region, bytes_at};
 use crate::request::Transfer;
 use crate::{Core, PeerId, RequestId};
 
-/// From this length one copy wins back the time of the answer that its sender must wait for.
-const IN_PLACE: usize = 32 << 10;
-/// From this length the sender's help is worth two more frames.
-const SHARED_COPY: usize = 64 << 10;
+/// From this length one copy wins back the time of the answers that each side must wait for.
+const IN_PLACE: usize = 64 << 10;
+/// How much of a reduction is made at a time, in the first-level cache.
+const FOLDED: usize = 8 << 10;
 /// The key under which a heap's descriptor is passed.
 const KEY: u64 = u64::from_be_bytes(*b"own heap");
 
@@ -179,7 +179,18 @@ impl Core {
         // SAFETY: the sender leaves its buffer alone until it is released.
         let data = unsafe { bytes_at(source, len) };
         let mut read = len;
-        if let Some((heap, turn)) = self.invite(id) {
+        if let Some((fold, into)) = request.fold.zip(request.region.plain()) {
+            // Peers have read the result's lines before, and a vector store would wait for each to be given up.
+            self.bounce.resize(self.bounce.len().max(FOLDED + 64), 0);
+            let near = self.bounce.as_mut_ptr().map_addr(|address| address.next_multiple_of(64));
+            for (offset, piece) in (0..).step_by(FOLDED).zip(data.chunks(FOLDED)) {
+                // SAFETY: the piece fits the bounce buffer, and lies inside the region and the other operand.
+                unsafe {
+                    fold.apply(near.wrapping_sub(offset), offset, piece);
+                    copy::between_cores(near, into.add(offset), piece.len());
+                }
+            }
+        } else if let Some((heap, turn)) = self.invite(id) {
             let mut next = Some(turn.first());
             while let Some(Range { start, end }) = next {
                 self.requests[id].store(start, &data[start..end], len);
@@ -199,7 +210,7 @@ impl Core {
     fn invite(&mut self, id: RequestId) -> Option<(&'static Heap, Turn)> {
         let request = &self.requests[id];
         let (peer, Transfer { end: len, partner: send, .. }) = (request.route.peer, request.transfer);
-        let into = request.region.plain().filter(|_| len >= SHARED_COPY && request.fold.is_none())?;
+        let into = request.region.plain().filter(|_| len >= IN_PLACE)?;
         let heap = Heap::holding(into, len).filter(|heap| self.pass_heap(peer, heap))?;
         let turn = heap.mapping().pieces().begin(len)?;
         let numbers = encode([turn.serial.into(), len as u64, into.addr() as u64]);

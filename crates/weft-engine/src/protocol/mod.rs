@@ -4,6 +4,7 @@
 //! |---|---|
 //! | short | `Whole` |
 //! | up to [`EAGER`] bytes | `Long`, then `More`… |
+//! | short and synchronous | `Offer` with the data; the receiver's `Release` |
 //! | longer, synchronous, or out of credit | `Offer`; the receiver's `Accept`; `Chunk`… |
 //! | long, from the shared heap | `Offer`; the receiver's `Release` |
 //!

@@ -3,7 +3,7 @@
 use weft_link::{Frame, Header, Link};
 
 use super::ANY_PEER;
-use super::frame::{self, IS_EAGER, VOID, header, kind};
+use super::frame::{self, HAS_DATA, IS_EAGER, VOID, header, kind};
 use super::peer::{CREDIT_BATCH, Inflow};
 use crate::buffer::Region;
 use crate::collective::Fold;
@@ -25,6 +25,11 @@ pub(crate) struct Arrival {
 pub(super) enum Body {
     /// What has come so far of an eager message.
     Data(Vec<u8>),
+    /// A short message whose sender waits for its receive.
+    Synchronous {
+        send: u32,
+        data: Vec<u8>,
+    },
     Offer {
         send: u32,
         lent: u64,
@@ -244,8 +249,16 @@ impl Core {
             }
             kind::OFFER => {
                 let numbers @ [len, send, lent] = frame::decode(payload);
-                let source = Source::parse(&payload[size_of_val(&numbers)..]);
-                let body = Body::Offer { send: send as u32, lent, is_eager: send & IS_EAGER != 0, source };
+                let (rest, flags, send) = (&payload[size_of_val(&numbers)..], send, send as u32);
+                let body = match flags & HAS_DATA {
+                    0 => Body::Offer {
+                        send,
+                        lent,
+                        is_eager: flags & IS_EAGER != 0,
+                        source: Source::parse(rest),
+                    },
+                    _ => Body::Synchronous { send, data: rest.to_vec() },
+                };
                 self.on_envelope(context, Arrival { peer, status: status(len), body, is_void: false });
             }
             kind::MORE => self.on_more(peer, context == VOID, payload),
@@ -323,17 +336,20 @@ impl Core {
         (request.phase, request.route.peer) = (Phase::Filling, peer);
         request.transfer = Transfer { end: request.status.bytes, ..Transfer::default() };
         request.note_void(is_void, peer);
-        if let Body::Data(data) = &body {
+        if let Body::Data(data) | Body::Synchronous { data, .. } = &body {
             request.store(0, data, request.status.bytes);
             request.transfer.moved = data.len();
             if data.len() == status.bytes {
+                if let Body::Synchronous { send, .. } = body {
+                    self.release(peer, send);
+                }
                 self.complete(id);
                 return self.repay(peer, status.bytes);
             }
         }
         match (self.peers[peer].lost.clone(), body) {
             (Some(error), _) => self.fail(id, error),
-            (None, Body::Data(_)) => self.peers[peer].inflow = Inflow::Request(id),
+            (None, Body::Data(_) | Body::Synchronous { .. }) => self.peers[peer].inflow = Inflow::Request(id),
             (None, Body::Offer { send, lent, is_eager, source }) => {
                 self.accept(id, send, lent, source);
                 if is_eager {

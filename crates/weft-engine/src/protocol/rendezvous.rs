@@ -193,11 +193,10 @@ impl Core {
     }
 
     pub(super) fn on_recall(&mut self, peer: PeerId, context: u32, tag: i32, recalled: u32) {
-        let is_it =
-            |id: u32| matches!(self.arrivals[id as usize].body, Body::Offer { send, .. } if send == recalled);
+        let is_it = |id: u32| matches!(self.arrivals[id as usize].body, Body::Offer { send, .. } | Body::Synchronous { send, .. } if send == recalled);
         if let Some(arrival) = self.peers[peer].unexpected.remove(context, tag, is_it) {
             let Arrival { body, status, .. } = self.arrivals.remove(arrival as usize);
-            if matches!(body, Body::Offer { is_eager: true, .. }) {
+            if matches!(body, Body::Offer { is_eager: true, .. } | Body::Synchronous { .. }) {
                 self.repay(peer, status.bytes);
             }
             self.send_control(peer, header(kind::RECALLED, 0, recalled, 0), &[]);

@@ -2,13 +2,16 @@
 
 use weft_link::{FRAME, Header, Link};
 
-use super::frame::{self, IS_EAGER, VOID, header, kind};
+use super::frame::{self, HAS_DATA, IS_EAGER, VOID, header, kind};
 use super::peer::{Outgoing, cost};
 use super::{BURST, EAGER, gathered};
 use crate::buffer::{Region, bytes_at};
 use crate::comm::Route;
 use crate::request::{Owner, Phase, Request, Transfer};
 use crate::{Buffer, Comm, Core, Error, PeerId, RequestId, Status};
+
+/// The length of the numbers in an offer.
+const OFFER: usize = 24;
 
 /// When a send may complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -232,6 +235,14 @@ impl Core {
         let envelope = request.envelope();
         let sent = if request.phase == Phase::Flowing {
             self.send_piece(peer, id, header(kind::MORE, 0, 0, 0))?
+        } else if let Some(start) = request.region.plain()
+            && synchronous
+            && len <= FRAME - OFFER
+            && state.credit >= cost(len)
+        {
+            // SAFETY: a buffer's data is readable while a send has it.
+            let data = unsafe { bytes_at(start, len) };
+            return self.offer(peer, id, HAS_DATA, data).inspect(|_| self.peers[peer].credit -= cost(len));
         } else if synchronous || len > EAGER || state.credit < cost(len) {
             return self.offer(peer, id, 0, &[]);
         } else if in_place {
@@ -257,8 +268,8 @@ impl Core {
         Some(sent)
     }
 
-    /// Offers the send at the head of a backlog, with the source that a GPU buffer has.
-    fn offer(&mut self, peer: PeerId, id: RequestId, flags: u64, source: &[u8]) -> Option<usize> {
+    /// Offers the send at the head of a backlog, followed by its data or the source that a GPU buffer has.
+    fn offer(&mut self, peer: PeerId, id: RequestId, flags: u64, rest: &[u8]) -> Option<usize> {
         let request = &mut self.requests[id];
         let numbers = frame::encode([
             request.transfer.end as u64,
@@ -266,7 +277,10 @@ impl Core {
             request.transfer.lent,
         ]);
         let (numbers, header) = (numbers.as_flattened(), request.envelope().header(kind::OFFER));
-        let payload = if source.is_empty() { numbers } else { &[numbers, source].concat() };
+        let payload = &mut self.frame;
+        payload.clear();
+        payload.extend(numbers);
+        payload.extend(rest);
         self.link.send(peer, header, payload).then_some(())?;
         request.phase = Phase::Offered;
         self.peers[peer].backlog.pop_front();

@@ -337,7 +337,7 @@ impl Core {
         if !self.link.has_room(peer, (operation.len - operation.moved + ENTRY).min(longest)) {
             return None;
         }
-        let frame = &mut self.access_frame;
+        let frame = &mut self.frame;
         let len = operation.describe(frame, longest);
         let mut entries = (frame.len() / ENTRY) as u32;
         match &operation.data {

@@ -244,6 +244,7 @@ impl Packed {
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(region.bytes()).map_err(|_| weft_engine::Error::OutOfMemory)?;
         bytes.resize(region.bytes(), MaybeUninit::uninit());
+        weft_host::segment::prefer_huge_pages(&mut bytes);
         let packed = Packed(bytes);
         engine.copy(region.buffer(), packed.buffer())?;
         Ok(packed)
