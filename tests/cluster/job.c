@@ -47,7 +47,7 @@ int main(int argc, char **argv) {
 
   if (!strcmp(action, "abort") || !strcmp(action, "die")) {
     /* The others wait for a rank that they have never exchanged a message with. */
-    if (last && !strcmp(action, "die")) raise(SIGKILL);
+    if (last && !strcmp(action, "die")) puts("the last rank dies"), fflush(stdout), sleep(1), raise(SIGKILL);
     if (last) MPI_Abort(all, atoi(argument));
     MPI_Recv(NULL, 0, MPI_INT, size - 1, 0, all, MPI_STATUS_IGNORE);
   } else if (!strcmp(action, "linger")) {

@@ -61,7 +61,7 @@ const CHECKS: &[(&str, &[&str])] = &[
     (
         "weft run --host-timeout 5 --fan-out 1 -H n1,n2,n3,n4 ./job linger &
         await test -e running; on hub ip link set n3 down; wait $!",
-        &["lost contact with n3: no answer for 5 s", "status 1"],
+        &["lost contact with n3: no answer for 5 s", "status 1\n"],
     ),
     ("weft run -H n2,n3 ./job linger & await test -e running; kill -KILL $!", &["status 0"]),
     ("weft run -H n1,n2 ./job spawn n3:1,n4:1", &["4 ranks on 4 nodes", "status 0"]),
@@ -77,7 +77,7 @@ const CHECKS: &[(&str, &[&str])] = &[
         "weft run -n 1 ./meet id 1 2 & on n2 ./meet id 0 2; kill $!; wait",
         &["drawn on another node, by a job of one node"],
     ),
-    ("sbatch -Q -W -N 4 -n 7 -o log --wrap 'weft run ./job'; cat log", &["7 ranks on 4 nodes"]),
+    ("sbatch -Q -N 4 -n 7 -o log --wrap 'weft run ./job; touch end'; await test -e end; cat log", &["7 ranks on 4 nodes"]),
     (
         "seq 30000 > in; salloc -Q -N 4 weft run -H n2,n3,n4 sh -c 'cat; seq 30000' < in | sort -n | uniq -c |
         grep -c '^ *4 '",
@@ -86,9 +86,13 @@ const CHECKS: &[(&str, &[&str])] = &[
     (
         "salloc -Q -w n2,n3,n4 weft run --host-timeout 5 ./job linger &
         await test -e running; on hub ip link set n3 down; wait $!",
-        &["lost contact with n3: no answer for 5 s", "status 1"],
+        &["lost contact with n3: no answer for 5 s", "status 1\n"],
     ),
-    ("srun -N 2 --mpi=none ./job", &["offers it neither PMI nor PMIx", "status 1"]),
+    (
+        "salloc -Q -w n2,n3 weft run --ppn 1 sh -c '[ $WEFT_RANK = 0 ] || kill -KILL $PPID; sleep 600'",
+        &["lost contact with n3: ", "status 1\n"],
+    ),
+    ("srun -N 2 --mpi=none ./job", &["offers it neither PMI nor PMIx", "status 1\n"]),
     ("srun -N 2 --mpi=pmix ./job run ./job", &["1 ranks on 1 nodes", "2 ranks on 2 nodes", "status 0"]),
     ("srun -w n2,n3 -n 4 --mpi=pmi2 env -u PMI_JOBID ./job", FOUR_ON_TWO),
     ("mpiexec.mpich -hosts n2:2,n3:2 -n 4 -pmi-port ./job", FOUR_ON_TWO),
@@ -142,7 +146,7 @@ pub fn suite(weft: &Library, tally: &mut Tally) -> Result<()> {
     for launcher in [SSH, ALLOCATION, PMI2, PMIX, HYDRA, OPEN_MPI] {
         check(&format!("{launcher} ./job"), FOUR_ON_TWO);
         check(&format!("! {launcher} ./job abort 42"), &["rank 3 on n3 aborted the job", "status 0"]);
-        check(&format!("! {launcher} ./job die"), &["status 0"]);
+        check(&format!("! {launcher} ./job die"), &["the last rank dies", "status 0"]);
     }
     for launcher in [SSH, ALLOCATION, PMI2, PMIX] {
         let melt = format!("{launcher} lmp -in /usr/share/lammps/examples/melt/in.melt");

@@ -64,6 +64,8 @@ pub struct Head<'a> {
     next: Option<(Instant, Step)>,
     /// The launcher has sent its own SIGTERM.
     terminating: bool,
+    /// The failure is a signal to another node's agent, as Slurm sends to all when it has lost one.
+    signalled_afar: bool,
 }
 
 impl<'a> Head<'a> {
@@ -84,6 +86,7 @@ impl<'a> Head<'a> {
             late_error: None,
             next: setup.options.timeout.map(|limit| (Instant::now() + limit, Step::TimeOut)),
             terminating: false,
+            signalled_afar: false,
         }
     }
 
@@ -136,7 +139,10 @@ impl<'a> Head<'a> {
                 suspect => self.suspect = suspect.map(|(abort, left)| (abort, left - 1)),
             },
             Report::Ended { rank, end } => self.on_end(rank, end),
-            Report::Signalled(signal) => self.fail(Failure::Signalled(signal)),
+            Report::Signalled(signal) => {
+                self.signalled_afar |= self.failure.is_none();
+                self.fail(Failure::Signalled(signal));
+            }
             Report::Empty => self.reach(node, Stage::Empty),
             Report::Done => self.reach(node, Stage::Done),
             Report::Gone { node, why } => self.lose(node, why),
@@ -227,6 +233,7 @@ impl<'a> Head<'a> {
         lost.iter().for_each(|&node| self.stages[node] = Stage::Done);
         // Where one command served several nodes, what it said must tell which is to blame.
         let others = if first == top { 0 } else { lost.len() - 1 };
+        self.failure.take_if(|_| std::mem::take(&mut self.signalled_afar));
         self.fail(Failure::Lost { node: first, others, greeted, why });
     }
 

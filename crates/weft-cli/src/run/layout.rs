@@ -50,6 +50,7 @@ impl Layout {
         let mut layout = Layout { lists: lists.collect(), hosts, settled: None };
         layout.settled = layout.deal(options, &|_| None).transpose()?;
         layout.drop_idle_hosts();
+        ensure!(layout.hosts[1..].len() <= RANK_LIMIT as usize, "a job has at most {RANK_LIMIT} hosts");
         Ok(layout)
     }
 

@@ -1,5 +1,6 @@
 //! Host lists and host files, in Open MPI's form (`host slots=4`) and Hydra's (`host:4`).
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::net::{IpAddr, Ipv6Addr};
 
@@ -31,6 +32,7 @@ pub struct Entry {
 /// The names that this node answers to. No name is looked up, so a slow resolver cannot stall a job.
 pub struct Identity {
     names: Vec<String>,
+    addresses: OnceCell<Vec<IpAddr>>,
 }
 
 impl Host {
@@ -68,18 +70,18 @@ impl Entry {
 impl Identity {
     pub fn this() -> Identity {
         let names = [host_name()].into_iter().chain(std::env::var("SLURMD_NODENAME"));
-        Identity { names: names.collect() }
+        Identity { names: names.collect(), addresses: OnceCell::new() }
     }
 
     #[cfg(test)]
     pub fn named(name: &str) -> Identity {
-        Identity { names: vec![name.into()] }
+        Identity { names: vec![name.into()], addresses: OnceCell::new() }
     }
 
     pub fn is(&self, host: &str) -> bool {
         if let Ok(address) = host.parse::<IpAddr>() {
-            let interfaces = || if_addrs::get_if_addrs().unwrap_or_default();
-            return address.is_loopback() || interfaces().iter().any(|interface| interface.ip() == address);
+            let own = || if_addrs::get_if_addrs().into_iter().flatten().map(|found| found.ip()).collect();
+            return address.is_loopback() || self.addresses.get_or_init(own).contains(&address);
         }
         Host::same("localhost", host) || self.names.iter().any(|name| Host::same(name, host))
     }

@@ -68,7 +68,7 @@ impl Reader {
         text
     }
 
-    /// Makes `text` the next to be taken, once more has come.
+    /// Makes `text` the next to be taken.
     pub fn put_back(&mut self, text: &[u8]) {
         self.partial.splice(..0, text.iter().copied());
     }

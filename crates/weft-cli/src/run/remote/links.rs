@@ -173,7 +173,9 @@ impl Link {
     fn note(&mut self, text: &[u8]) {
         let text =
             String::from_utf8_lossy(&text[..text.len().min(line::LINE_LIMIT)]).replace(char::is_control, " ");
-        self.said.extend(Some(text.trim().to_owned()).filter(|text| !text.is_empty()));
+        self.said.extend(
+            Some(text.trim().trim_start_matches("weft: ").to_owned()).filter(|text| !text.is_empty()),
+        );
         self.said.drain(..self.said.len().saturating_sub(LAST_LINES));
     }
 

@@ -1,5 +1,6 @@
 //! How the other nodes are reached: the shape of the tree, and the commands that start its agents.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
@@ -34,7 +35,8 @@ const SRUN_OPTIONS: &[&str] = &[
 /// Variables that srun would take as options, and that are meant for steps with a task for each rank.
 const SRUN_DEFAULTS: &str = "SLURM_LABELIO SLURM_UNBUFFEREDIO SLURM_STDOUTMODE SLURM_STDERRMODE SLURM_HOSTFILE \
     SLURM_DISTRIBUTION SLURM_EXACT SLURM_EXCLUSIVE SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_TRES_PER_TASK \
-    SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_CORE SLURM_NTASKS_PER_SOCKET SLURM_NTASKS_PER_GPU SLURM_GPU_BIND";
+    SLURM_GPUS SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_CORE SLURM_NTASKS_PER_SOCKET SLURM_NTASKS_PER_GPU \
+    SLURM_GPU_BIND";
 
 #[derive(Serialize, Deserialize)]
 pub enum Route {
@@ -47,8 +49,14 @@ pub enum Route {
 impl Route {
     /// Slurm serves if the allocation holds all `hosts`, which then get the names that it knows them by.
     pub fn choose(options: &Options, hosts: &mut [Host], allocation: Option<&[Entry]>) -> Result<Route> {
-        let allocated = || allocation.into_iter().flatten().filter_map(|entry| entry.host.as_ref());
-        let find = |host: &Host| allocated().find(|known| Host::same(&known.name, &host.name)).cloned();
+        let short = |host: &Host| host.name.split('.').take(1).collect::<String>().to_ascii_lowercase();
+        let allocated = allocation.into_iter().flatten().filter_map(|entry| entry.host.as_ref());
+        let allocated: HashMap<_, _> =
+            allocated.flat_map(|host| [(short(host), host), (host.name.clone(), host)]).collect();
+        let find = |host: &Host| {
+            let known = allocated.get(&host.name).or_else(|| allocated.get(&short(host)));
+            known.filter(|known| Host::same(&known.name, &host.name)).map(|&known| known.clone())
+        };
         match (
             options.launcher,
             hosts.iter().map(|host| find(host).ok_or(host)).collect::<Result<Vec<_>, _>>(),
