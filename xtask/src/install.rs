@@ -8,7 +8,8 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use pico_args::Arguments;
 
-use crate::tools::{cargo, no_more, root, run, target};
+use crate::package::wheel;
+use crate::tools::{cargo, compiler, no_more, root, run, target};
 use crate::{bench, pkgconfig};
 
 /// The other names of `bin/weft`.
@@ -27,6 +28,11 @@ pub enum Profile {
 }
 
 impl Profile {
+    /// `Release`, unless the arguments hold `--debug`.
+    pub fn parse(args: &mut Arguments) -> Self {
+        if args.contains("--debug") { Self::Debug } else { Self::Release }
+    }
+
     /// Cargo's name for the profile, and for its output folder.
     fn names(self) -> (&'static str, &'static str) {
         match self {
@@ -36,11 +42,41 @@ impl Profile {
     }
 }
 
+/// What compiles and links.
+pub struct Toolchain {
+    /// The C compiler, with any arguments of its own.
+    pub cc: String,
+    /// Rust's name for the system to build for, if `cc` is to link the Rust code too.
+    pub target: Option<String>,
+}
+
+impl Toolchain {
+    /// That of this machine, for this machine.
+    pub fn native() -> Self {
+        Self { cc: env::var("CC").unwrap_or_else(|_| "cc".to_owned()), target: None }
+    }
+
+    fn cargo(&self, subcommand: &str) -> Result<Command> {
+        let mut command = cargo(subcommand)?;
+        if let Some(target) = &self.target {
+            // As a flag, and not as the target's linker, so that build scripts are left alone.
+            command
+                .args(["--target", target])
+                .env("CARGO_ENCODED_RUSTFLAGS", format!("-Clinker={}", self.cc));
+        }
+        Ok(command)
+    }
+}
+
 pub fn main(mut args: Arguments) -> Result<()> {
-    let profile = if args.contains("--debug") { Profile::Debug } else { Profile::Release };
+    let (profile, for_wheel) = (Profile::parse(&mut args), args.contains("--for-wheel"));
     let prefix = std::path::absolute(args.value_from_str::<_, PathBuf>("--prefix")?)?;
     no_more(args)?;
-    install(&prefix, profile)?;
+    let toolchain = Toolchain::native();
+    install(&prefix, profile, &toolchain)?;
+    if for_wheel {
+        return wheel::prepare(&prefix, &toolchain.cc);
+    }
     println!("Installed Weft in {}. Put {} on your PATH.", prefix.display(), prefix.join("bin").display());
     Ok(())
 }
@@ -48,29 +84,22 @@ pub fn main(mut args: Arguments) -> Result<()> {
 /// Installs into `target/stage/PROFILE`, for the other subcommands, and returns that prefix.
 pub fn stage(profile: Profile) -> Result<PathBuf> {
     let prefix = target()?.join("stage").join(profile.names().1);
-    install(&prefix, profile)?;
+    install(&prefix, profile, &Toolchain::native())?;
     Ok(prefix)
 }
 
-fn install(prefix: &Path, profile: Profile) -> Result<()> {
+pub fn install(prefix: &Path, profile: Profile, toolchain: &Toolchain) -> Result<()> {
     let scratch = fs::create_dir_all(prefix)
         .and_then(|()| tempfile::Builder::new().prefix(".weft-").tempdir_in(prefix))
         .with_context(|| format!("cannot write to {}", prefix.display()))?;
     let (name, folder) = profile.names();
-    run(cargo("build")?.args([
-        "--profile",
-        name,
-        "--package",
-        "weft-cli",
-        "--package",
-        "libweft",
-        "--package",
-        "weft-preload",
-    ]))?;
+    let packages = ["weft-cli", "libweft", "weft-preload"].map(|package| format!("--package={package}"));
+    run(toolchain.cargo("build")?.args(["--profile", name]).args(packages))?;
     let hook = ["--profile", "audit", "--package", "weft-audit", "--crate-type", "cdylib"];
-    run(cargo("rustc")?.args(hook).args(["--", "-Clink-args=-nostdlib -Wl,-z,defs"]))?;
+    run(toolchain.cargo("rustc")?.args(hook).args(["--", "-Clink-args=-nostdlib -Wl,-z,defs"]))?;
 
-    let (tree, built) = (scratch.path(), target()?.join(folder));
+    let output = target()?.join(toolchain.target.as_deref().unwrap_or(""));
+    let (tree, built, cc) = (scratch.path(), output.join(folder), &toolchain.cc);
     copy(&built.join("weft"), &tree.join("bin"))?;
     for command in COMMANDS {
         symlink("weft", tree.join("bin").join(command))?;
@@ -79,18 +108,23 @@ fn install(prefix: &Path, profile: Profile) -> Result<()> {
     if !tree.join("bin/mpiCC").exists() {
         symlink("weft", tree.join("bin/mpiCC"))?;
     }
-    copy(&target()?.join("audit/libweft_audit.so"), &tree.join("lib/weft"))?;
+    copy(&output.join("audit/libweft_audit.so"), &tree.join("lib/weft"))?;
     copy(&built.join("libweft_preload.so"), &tree.join("lib/weft"))?;
     fs::rename(tree.join("lib/weft/libweft_preload.so"), tree.join("lib/weft/libweft_heap.so"))?;
     copy(&built.join("libweft.so"), &tree.join("lib"))?;
-    let cc = env::var("CC").unwrap_or_else(|_| "cc".to_owned());
-    weft_mpi_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
-    weft_shmem_gen::stage(&tree.join("lib/libweft.so"), tree, &cc)?;
-    stage_nccl(tree, &cc)?;
-    stage_nvshmem(tree, &cc)?;
-    bench::programs::stage(tree, &cc, matches!(profile, Profile::Release))?;
+    weft_mpi_gen::stage(&tree.join("lib/libweft.so"), tree, cc)?;
+    weft_shmem_gen::stage(&tree.join("lib/libweft.so"), tree, cc)?;
+    stage_nccl(tree, cc)?;
+    stage_nvshmem(tree, cc)?;
+    bench::programs::stage(tree, cc, matches!(profile, Profile::Release))?;
     pkgconfig::stage(tree)?;
     run(Command::new(tree.join("bin/weft")).arg("manual").arg(tree.join("share")))?;
+    let modules = tree.join("share/modulefiles/weft");
+    fs::create_dir_all(&modules)?;
+    fs::copy(root().join("packaging/modulefile"), modules.join(env!("CARGO_PKG_VERSION")))?;
+    for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+        copy(&root().join(licence), &tree.join("share/doc/weft"))?;
+    }
     merge(tree, prefix)
 }
 
@@ -128,11 +162,8 @@ fn stage_nvshmem(tree: &Path, cc: &str) -> Result<()> {
         symlink("libweft.so", tree.join("lib").join(name))?;
     }
     // CUDA's linker warns of an archive with nothing in it.
-    let (object, mut words) = (tree.join("nothing.o"), cc.split_whitespace());
-    run(Command::new(words.next().unwrap_or("cc"))
-        .args(words)
-        .args(["-c", "-xc", "/dev/null", "-o"])
-        .arg(&object))?;
+    let object = tree.join("nothing.o");
+    run(compiler(cc).args(["-c", "-xc", "/dev/null", "-o"]).arg(&object))?;
     run(Command::new("ar").arg("rc").arg(tree.join("lib/libnvshmem_device.a")).arg(&object))?;
     Ok(fs::remove_file(object)?)
 }

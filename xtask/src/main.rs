@@ -6,7 +6,9 @@ mod demo;
 mod install;
 mod kernels;
 mod library;
+mod package;
 mod pkgconfig;
+mod settings;
 mod test;
 mod tools;
 
@@ -21,6 +23,13 @@ type Subcommand = (&'static str, &'static str, &'static str, fn(Arguments) -> Re
 const SUBCOMMANDS: &[Subcommand] = &[
     ("demo", "[--prefix DIR]", "build Weft, run an example, print latency and bandwidth", demo::main),
     ("install", "--prefix DIR [--debug]", "build Weft and lay out bin/, include/ and lib/", install::main),
+    (
+        "package",
+        "[--out DIR] [--debug]",
+        "build a tarball and a wheel that need only glibc 2.17",
+        package::main,
+    ),
+    ("settings", "", "write the table of settings in the docs", settings::main),
     ("kernels", "[--check]", "compile the GPU kernels to PTX, or check that it is current", kernels::main),
     ("test", "[CARGO TEST ARGUMENTS]", "run the tests", test::main),
     (

@@ -24,6 +24,14 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
     Ok(command)
 }
 
+/// The C compiler `cc`, which may come with arguments of its own.
+pub fn compiler(cc: &str) -> Command {
+    let mut words = cc.split_whitespace();
+    let mut command = Command::new(words.next().unwrap_or("cc"));
+    command.args(words);
+    command
+}
+
 /// Runs a command, and fails unless it succeeds.
 pub fn run(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;

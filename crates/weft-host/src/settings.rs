@@ -289,13 +289,6 @@ mod tests {
     }
 
     #[test]
-    fn the_manual_lists_every_setting() {
-        let rows: String =
-            Settings::HELP.iter().map(|(name, help)| format!("| `{name}` | {help} |\n")).collect();
-        assert!(include_str!("../../../docs/settings.md").ends_with(&rows), "the table should be:\n{rows}");
-    }
-
-    #[test]
     fn a_bad_value_is_named_with_the_choices() {
         let message = with_link("udp").unwrap_err().to_string();
         assert_eq!(message, r#"WEFT_LINK="udp" is not valid: expected one of auto, shm, tcp"#);

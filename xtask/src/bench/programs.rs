@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::tools::{root, run, target};
+use crate::tools::{compiler, root, run, target};
 
 /// An interface's name, its folders of headers and libraries in the tree, and its C and Fortran libraries.
 const INTERFACES: &[(&str, &str, &str, &str, &str)] = &[
@@ -33,10 +33,9 @@ pub fn stage(tree: &Path, cc: &str, optimise: bool) -> Result<()> {
     let installed = tree.join("lib/weft/bench");
     for &(interface, include, libraries, mpi, fortran) in INTERFACES {
         let compiler = || {
-            let mut words = cc.split_whitespace();
-            let mut command = Command::new(words.next().unwrap_or("cc"));
+            let mut command = compiler(cc);
             // With -fPIC no handle is copied into the program, so its size may differ between libraries.
-            command.args(words).args([if optimise { "-O3" } else { "-O0" }, "-fPIC", "-pthread"]);
+            command.args([if optimise { "-O3" } else { "-O0" }, "-fPIC", "-pthread"]);
             command
         };
         let objects = |folder| objects(folder, compiler, &[tree.join(include), tree.join("include")]);

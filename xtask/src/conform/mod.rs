@@ -9,6 +9,7 @@ mod mpich;
 mod nvshmem;
 mod osu;
 mod shmem;
+mod wheel;
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -36,6 +37,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("phyml", applications::phyml),
     ("headers", debian::headers),
     ("fortran", fortran::wrappers),
+    ("wheel", wheel::suite),
     ("shmem4py", shmem::shmem4py),
     ("oshmem", shmem::oshmem),
     ("nvshmem", nvshmem::own),
