@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
@@ -13,9 +14,11 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 class TreeHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self.scratch = tempfile.TemporaryDirectory()
-        tree = os.environ.get("WEFT_WHEEL_TREE") or self.build(self.scratch.name)
+        tree = Path(os.environ.get("WEFT_WHEEL_TREE") or self.build(self.scratch.name))
         platform = os.environ.get("WEFT_WHEEL_PLATFORM") or sysconfig.get_platform().replace("-", "_")
-        build_data.update(tag=f"py3-none-{platform}", pure_python=False, shared_data={tree: ""})
+        # Each by name, since the files of a folder would be subject to the rules for selecting source.
+        files = {str(path): str(path.relative_to(tree)) for path in tree.rglob("*") if path.is_file()}
+        build_data.update(tag=f"py3-none-{platform}", pure_python=False, shared_data=files)
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.scratch.cleanup()

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h> /* glibc 2.17 has no memfd_create */
 #include <time.h>
 #include <unistd.h>
 
@@ -72,7 +73,7 @@ static void survey_nodes(void) {
 
 /* Leaves `seats` null unless every rank can map them, which ranks in separate containers cannot. */
 static void take_seats(void) {
-  int file = rank == 0 ? memfd_create("weft-bench", 0) : -1, own = file;
+  int file = rank == 0 ? syscall(SYS_memfd_create, "weft-bench", 0) : -1, own = file;
   char path[64];
   size_t length = ranks * sizeof *seats;
   snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)getpid(), file);
