@@ -1,5 +1,6 @@
 /* usage: job [ACTION [ARGUMENT]]
    Does ACTION, then prints how many ranks and nodes took part in a sum. */
+#include <arpa/inet.h>
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
@@ -32,6 +33,15 @@ static void read_port(char *port) {
   if (!fgets(port, MPI_MAX_PORT_NAME, file)) exit(1);
 }
 
+/* A socket to the process that is given the same address, which is one of the two's own. */
+static int socket_at(const char *host) {
+  struct sockaddr_in at = {.sin_family = AF_INET, .sin_port = htons(4000), .sin_addr.s_addr = inet_addr(host)};
+  int end = socket(AF_INET, SOCK_STREAM, 0);
+  if (!bind(end, (struct sockaddr *)&at, sizeof at) && !listen(end, 1)) return accept(end, NULL, NULL);
+  while (connect(end, (struct sockaddr *)&at, sizeof at)) usleep(10000);
+  return end;
+}
+
 int main(int argc, char **argv) {
   const char *action = argc > 1 ? argv[1] : "", *argument = argc > 2 ? argv[2] : "0";
   char port[MPI_MAX_PORT_NAME] = "";
@@ -62,6 +72,8 @@ int main(int argc, char **argv) {
   } else if (!strcmp(action, "spawn")) {
     MPI_Info_set(info, "host", argument);
     MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, 2, info, 0, all, &other, MPI_ERRCODES_IGNORE);
+  } else if (!strcmp(action, "join")) {
+    MPI_Comm_join(socket_at(argument), &other);
   } else if (!strcmp(action, "accept")) {
     if (rank == 0) write_port(port);
     sleep(atoi(argument));

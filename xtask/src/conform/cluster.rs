@@ -69,6 +69,7 @@ const CHECKS: &[(&str, &[&str])] = &[
         "weft run -H n1,n2 ./job accept & weft run -H n3:2 ./job connect 60 && wait $!",
         &["4 ranks on 3 nodes", "status 0"],
     ),
+    ("./job join 10.77.0.1 & on n2 ./job join 10.77.0.1 && wait $!", &["2 ranks on 2 nodes", "status 0"]),
     ("./job accept 60 & on n2 ./job connect 60; kill $!", &["only if WEFT_INTERFACES is set"]),
     ("WEFT_INTERFACES=eth0 ./job accept 60 & on n2 ./job connect 0.5; kill $!", &["no answer for 0.5 s"]),
     ("on n2 ./meet id 0 3 & on n3 ./meet id 1 3 & ./meet id 2 3 && wait $!", &["n2 n3 n1", "status 0"]),

@@ -66,6 +66,12 @@ pub fn main(argument: &str) -> Result<u8> {
         Child::fork(|| mps::around(mps.as_ref(), &signals, keep))?.relay(&signals, || ())
     });
     family.sweep();
+    // Slurm kills all agents when one fails, and the head could not tell which was first.
+    if let Ok(status @ 129..) = status {
+        let why = format!("its keeper process was killed by {}", signals::describe(i32::from(status) - 128));
+        // If the way up is closed or full, the head still notices the end.
+        let _ = rustix::io::write(io::stdout(), &line::encode(node, &Report::Gone { node, why }));
+    }
     status
 }
 

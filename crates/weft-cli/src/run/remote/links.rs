@@ -15,7 +15,7 @@ use crate::run::signals::{self, Signals};
 use crate::run::watch::Watch;
 
 /// How many of a command's own lines are kept, to explain its end.
-const LAST_LINES: usize = 3;
+const KEPT_LINES: usize = 3;
 /// How long a command has to end by itself, and then again after SIGTERM.
 const PARTING: Duration = Duration::from_secs(1);
 
@@ -176,7 +176,10 @@ impl Link {
         self.said.extend(
             Some(text.trim().trim_start_matches("weft: ").to_owned()).filter(|text| !text.is_empty()),
         );
-        self.said.drain(..self.said.len().saturating_sub(LAST_LINES));
+        // A failed login ends with its reason. Later, the first complaint is the cause of the others.
+        if self.said.len() > KEPT_LINES {
+            let _ = if self.answered { self.said.pop_back() } else { self.said.pop_front() };
+        }
     }
 
     fn last_words(&self) -> Option<String> {
