@@ -74,6 +74,7 @@ contains
   subroutine collectives()
     integer, asynchronous :: from(6), into(9), table(2, 2 * ranks), counts(ranks), places(ranks)
     type(MPI_Request) :: request
+    integer, allocatable, asynchronous :: gathered(:)
     integer :: round, position
     character :: packed(2, 40)
 
@@ -94,6 +95,13 @@ contains
     table(1, 2) = 9
     call MPI_Wait(request, MPI_STATUS_IGNORE)
     if (any(table(1, ::2) /= places / 2) .or. table(1, 2) /= 9 .or. any(table(2, :) /= -1)) error stop 'blocks'
+
+    if (rank == 0) allocate (gathered(ranks))
+    call MPI_Igather(rank, 1, MPI_INTEGER, gathered, 1, MPI_INTEGER, 0, world, request)
+    call MPI_Wait(request, MPI_STATUS_IGNORE)
+    if (rank == 0) then
+      if (any(gathered /= places / 2)) error stop 'a buffer that only the root has'
+    end if
 
     position = 0
     call MPI_Pack(from(6:1:-2), 3, MPI_INTEGER, packed(1, :), 40, position, world)

@@ -52,6 +52,10 @@ impl Descriptor {
         // SAFETY: every compiler's descriptor is at least as long as flang's start. That one has a kind
         // where gfortran's has the top of an element's length, and Intel's has no kind in either place.
         unsafe {
+            // Ranks on which a buffer does not count leave it unallocated, and the rest of this unset.
+            if (*llvm).base == 0 {
+                return Some(Descriptor { base: 0, element: 0, dimensions: &[], span: None });
+            }
             let (element, dimensions, rank, span) = if (*llvm).kind != [0; 3] {
                 LLVM_VERSIONS.contains(&(*llvm).version).then_some(())?;
                 ((*llvm).element, llvm.add(1).cast(), (*llvm).rank, None)
@@ -76,7 +80,7 @@ impl Descriptor {
         })
     }
 
-    /// Whether the elements follow each other in memory. An array that is not allocated counts.
+    /// Whether the elements follow each other in memory.
     #[inline(always)]
     pub fn is_contiguous(self) -> bool {
         let (mut next, mut has_gaps) = (self.element as isize, false);
@@ -87,7 +91,7 @@ impl Descriptor {
             has_gaps |= extent > 1 && step != next;
             next = next.wrapping_mul(extent);
         }
-        !has_gaps || self.base == 0 || self.element == 0
+        !has_gaps || self.element == 0
     }
 
     /// Whether it is a copy that gfortran frees after the call. Since version 12, it counts a
@@ -95,7 +99,7 @@ impl Descriptor {
     #[inline(always)]
     pub fn is_temporary(self) -> bool {
         let from_zero = matches!(self.dimensions, [[_, 0, _], ..]);
-        from_zero && self.span.is_some() && self.base != 0 && self.shape().all(|(extent, _)| extent > 0)
+        from_zero && self.span.is_some() && self.shape().all(|(extent, _)| extent > 0)
     }
 
     /// The section, if it has gaps.
