@@ -9,10 +9,13 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use pico_args::Arguments;
 
-use super::{TIME_LIMIT, Tally};
+use super::Tally;
 use crate::library::{Library, tail};
 use crate::tools::select;
 use plan::Directory;
+
+/// In seconds. Some tests spin in 25 threads, which on two cores takes minutes.
+const TIME_LIMIT: u32 = 600;
 
 /// The part of the suite to run.
 pub struct Scope {
