@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -19,6 +20,11 @@ fn json(command: &mut Command) -> Value {
     let output = command.arg("--json").output().unwrap();
     assert!(output.status.success(), "{}", describe(command, &output));
     serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn script(path: &Path, text: &str) {
+    fs::write(path, format!("#!/bin/sh\n{text}\n")).unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 fn items(value: &Value) -> &[Value] {
@@ -69,15 +75,27 @@ fn a_run_in_slices_measures_each_point_once_and_is_reported_later() {
 fn a_rival_that_hangs_or_dies_loses_only_that_case() {
     let folder = tempfile::tempdir().unwrap();
     let launcher = folder.path().join("mpiexec");
-    let script = "#!/bin/sh\n[ \"$1\" = --version ] && exec echo Weft\n\
+    let text = "[ \"$1\" = --version ] && exec echo Weft\n\
                   while echo ready; read case bytes; do case $case in\n\
                   latency) exec sleep 100;; rate) echo no room >&2; exit 7;; *) echo result $case 0 any 5;; esac; done";
-    fs::write(&launcher, script).unwrap();
-    fs::set_permissions(&launcher, fs::Permissions::from_mode(0o755)).unwrap();
+    script(&launcher, text);
     let report = json(bench("--cases latency,rate,barrier --rounds 2 --patience 8 --against").arg(launcher));
     let reasons: Vec<_> = items(&report["failures"]).iter().map(|failure| &failure["reason"]).collect();
     assert_eq!(reasons, ["no result within 8 s", "exit status: 7\nno room"]);
     assert!(items(&report["rows"]).iter().any(|row| row["case"] == "barrier" && row["values"][1] == 5.0));
+}
+
+#[test]
+fn a_program_of_the_users_is_compared_with_its_other_build() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, time) in [("own", 2), ("other", 6)] {
+        let line = format!("echo result mine 8 any {time}; echo result my-floor 8 any 1");
+        script(&folder.path().join(name), &line);
+    }
+    let rival = format!("{} -- other", tool("mpiexec").display());
+    let report = json(bench("--program own --rounds 1 --against").arg(rival).current_dir(&folder));
+    let ratios: Vec<_> = items(&report["rows"]).iter().map(|row| row["ratio"].as_f64()).collect();
+    assert_eq!(ratios, [Some(3.0), None]);
 }
 
 #[test]

@@ -1,10 +1,10 @@
-/* The command line that `weft bench` uses. docs/benchmarks.md describes the lines that are printed.
+/* The command line that `weft bench` uses.
  *
  *   PROGRAM list MEMORY RANKS
  *   PROGRAM plain|threaded|fresh MEMORY MILLISECONDS
  *   PROGRAM
  *
- * The second form runs a case for each line of input, `CASE BYTES`. The third only starts and ends. */
+ * The first form prints the cases. The second runs a case for each line of input, `CASE BYTES`. The third only starts and ends. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 

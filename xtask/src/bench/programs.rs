@@ -44,11 +44,14 @@ pub fn stage(tree: &Path, cc: &str, optimise: bool) -> Result<()> {
         let link = |name: &str, objects: &[&[PathBuf]], flags: &[&str]| {
             let mut link = compiler();
             link.args(objects.concat()).arg("-o").arg(programs.join(name));
-            link.arg("-L").arg(tree.join(libraries)).arg("-L").arg(tree.join("lib"));
+            link.current_dir(tree).args(["-I", include, "-L", libraries, "-L", "lib"]);
             run(link.args(flags).args([mpi, "-ldl", "-lrt", "-Wl,--allow-shlib-undefined"]))
         };
         link("mpi", &[&harness, &objects("mpi")?], &[])?;
         link("fortran", &[&harness, &objects("fortran")?], &[fortran])?;
+        link("gpu", &[&[source("gpu.c")]], &[])?;
+        let nccl = ["-I", "lib/weft/nccl/include", "-L", "lib/weft/nccl/lib", "-lnccl", "-Wl,--as-needed"];
+        link("nccl", &[&[source("nccl.c")]], &nccl)?;
         for name in ["lammps", "hpcc"] {
             fs::copy(source("applications/start.sh"), programs.join(name))?;
         }

@@ -65,6 +65,7 @@ impl Library {
         let launcher = tree::find("bin/mpiexec")?;
         let mut weft = Self { name: name.join(" "), abi, flags, rival: false, ..Self::started_by(launcher) };
         weft.adopt(tree::find("lib")?, None)?;
+        weft.prefer([tree::find("lib/weft/nccl/lib")?])?;
         Ok(weft)
     }
 
@@ -145,12 +146,17 @@ impl Library {
                 symlink(other, self.aliases.insert(aliases).path().join(needed))?;
             }
         }
-        let first = self.aliases.iter().map(|aliases| aliases.path().to_owned()).chain([folder.clone()]);
-        let libraries = env::join_paths(first.chain(self.search_path("LD_LIBRARY_PATH")))?;
-        let commands =
-            env::join_paths(self.search_path("PATH").into_iter().chain(commands.map(Path::to_owned)))?;
-        self.variables.extend([("PATH".into(), commands), ("LD_LIBRARY_PATH".into(), libraries)]);
-        self.folder = folder;
+        let commands = self.search_path("PATH").into_iter().chain(commands.map(Path::to_owned));
+        self.variables.push(("PATH".into(), env::join_paths(commands)?));
+        let aliases = self.aliases.as_ref().map(|aliases| aliases.path().to_owned());
+        self.folder = folder.clone();
+        self.prefer(aliases.into_iter().chain([folder]))
+    }
+
+    /// Makes the loader look in these folders first.
+    fn prefer(&mut self, folders: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+        let path = env::join_paths(folders.into_iter().chain(self.search_path("LD_LIBRARY_PATH")))?;
+        self.variables.push(("LD_LIBRARY_PATH".into(), path));
         Ok(())
     }
 
@@ -161,7 +167,11 @@ impl Library {
     }
 
     pub fn serves(&self, front: &str) -> bool {
-        front != "shmem" || self.abi != Abi::Mpich && self.folder.join("liboshmem.so.40").exists()
+        match front {
+            "shmem" => self.abi != Abi::Mpich && self.folder.join("liboshmem.so.40").exists(),
+            "nccl" => self.search_path("LD_LIBRARY_PATH").iter().any(|it| it.join("libnccl.so.2").exists()),
+            _ => true,
+        }
     }
 
     /// A record with no result yet.
@@ -188,11 +198,13 @@ impl Library {
     /// A front's program as a job, ready for its arguments.
     pub fn job(&self, front: &str, ranks: u32) -> Result<Command> {
         let mut command = self.launcher();
-        command.args(&self.flags).args(["-n", &ranks.to_string()]);
+        // NCCL's program starts its ranks itself.
+        let (started, own) = if front == "nccl" { (1, Some(ranks.to_string())) } else { (ranks, None) };
+        command.args(&self.flags).args(["-n", &started.to_string()]);
         // Some launchers keep this variable from other nodes.
         let mut assignment = OsString::from("LD_LIBRARY_PATH=");
         assignment.push(env::join_paths(self.search_path("LD_LIBRARY_PATH"))?);
-        command.arg("env").arg(assignment).arg(self.program(front)?);
+        command.arg("env").arg(assignment).arg(self.program(front)?).args(own);
         Ok(command)
     }
 

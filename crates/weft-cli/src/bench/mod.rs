@@ -185,7 +185,6 @@ pub fn main(args: Box<Args>) -> Result<u8> {
     if let Some((path, Err(error))) = page {
         return Err(error).with_context(|| format!("cannot write {}", path.display()));
     }
-    let mut finished = true;
     if !args.report {
         let mut libraries = vec![weft];
         for command in &args.against {
@@ -194,10 +193,9 @@ pub fn main(args: Box<Args>) -> Result<u8> {
             libraries.push(rival);
         }
         let common = if args.program.is_some() { &[] } else { cases::COMMON };
-        finished = sweep::run(&args, &selection.clone().or(common), &libraries, &mut log)?;
-    }
-    if !finished {
-        return Ok(UNFINISHED);
+        if !sweep::run(&args, &selection.clone().or(common), &libraries, &mut log)? {
+            return Ok(UNFINISHED);
+        }
     }
 
     let wanted = |record: &&records::Record| {

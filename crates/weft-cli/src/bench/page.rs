@@ -1,14 +1,12 @@
 //! The report as one HTML page, which has no script and loads nothing.
 
+use html_escape::encode_text as escape;
+
 use super::compare::{Comparison, Row};
 use super::table::Table;
 use super::{plot, tables};
 
 const STYLE: &str = include_str!("page.css");
-
-pub fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
 
 /// `shade` says, from 0 to 1, how dark the cell in a row and column is.
 fn shaded(table: &Table, shade: impl Fn(usize, usize) -> Option<f64>) -> String {
@@ -68,7 +66,7 @@ pub fn render(comparison: &Comparison, worst_rows: usize) -> String {
     let summary = |table: Table| figure(&table.title, &html(&table));
     body += &format!(
         "<section>{}</section>",
-        tables::summaries(comparison, worst_rows).map(summary).collect::<String>()
+        tables::summaries(comparison, worst_rows).rev().map(summary).collect::<String>()
     );
 
     let key = |(library, name): (usize, &&str)| {
@@ -83,7 +81,7 @@ pub fn render(comparison: &Comparison, worst_rows: usize) -> String {
         let figures: String = family.iter().map(|rows| case(comparison, rows)).collect();
         body += &format!("<h2>{}</h2><section>{figures}</section>", escape(&family[0][0].case.family));
     }
-    let title = escape(&format!("Timings of {}", comparison.libraries[0]));
+    let title = format!("Timings of {}", escape(comparison.libraries[0]));
     format!(
         "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\
          <meta name=\"viewport\" content=\"width=device-width\"><title>{title}</title>\n\
@@ -115,7 +113,7 @@ mod tests {
                 }
             }
             let page = render(&Comparison::new("Weft", records.iter()), 20);
-            assert!(page.contains("&lt;script&gt;&quot;&amp;") && !page.contains("<script"), "{page}");
+            assert!(page.contains("&lt;script&gt;\"&amp;") && !page.contains("<script"), "{page}");
             assert!(
                 page.contains("2.00 times the best") && !page.contains("NaN") && !page.contains("inf"),
                 "{page}"

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use html_escape::encode_text as escape;
+
 use super::compare::{Comparison, Row};
-use super::page::escape;
 use super::records::Placement;
 use super::spelling;
 use super::table::round;

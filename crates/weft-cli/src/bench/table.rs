@@ -28,20 +28,13 @@ impl Table {
         self
     }
 
-    fn lines(&self) -> impl Iterator<Item = &Vec<String>> {
-        [&self.head].into_iter().chain(&self.rows)
-    }
-
     pub fn plain(&self) -> String {
-        let width = |column: usize| self.lines().map(|line| line[column].chars().count()).max().unwrap_or(0);
-        let widths: Vec<_> = (0..self.head.len()).map(width).collect();
-        let pad = |(column, (cell, &width)): (usize, (&String, &usize))| match column < self.text_columns {
-            true => format!("  {cell:<width$}"),
-            false => format!("  {cell:>width$}"),
-        };
-        let line =
-            |cells: &Vec<String>| -> String { cells.iter().zip(&widths).enumerate().map(pad).collect() };
-        let lines = self.lines().map(|cells| line(cells).trim_end().to_owned());
+        let side = |column| if column < self.text_columns { '<' } else { '>' };
+        let clean =
+            |line: &Vec<String>| line.iter().map(|cell| cell.replace(char::is_control, " ")).collect();
+        let cells: Vec<_> = [&self.head].into_iter().chain(&self.rows).map(clean).collect();
+        let aligned = weft_report::text::table(&(0..self.head.len()).map(side).collect::<String>(), &cells);
+        let lines = aligned.lines().map(|line| format!("  {line}"));
         let all = [self.title.clone()].into_iter().chain(lines).chain(self.notes.iter().cloned());
         all.map(|line| line.replace(char::is_control, " ")).collect::<Vec<_>>().join("\n")
     }

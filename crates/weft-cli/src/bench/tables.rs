@@ -29,7 +29,7 @@ pub fn all(comparison: &Comparison, worst_rows: usize, everything: bool) -> Vec<
 }
 
 /// The ratios by case, the lowest ones, the ratios by family, and the failures.
-pub fn summaries(comparison: &Comparison, worst_rows: usize) -> impl Iterator<Item = Table> {
+pub fn summaries(comparison: &Comparison, worst_rows: usize) -> impl DoubleEndedIterator<Item = Table> {
     let tables =
         [by_case(comparison), worst(comparison, worst_rows), by_family(comparison), failures(comparison)];
     tables.into_iter().filter(|table| !table.rows.is_empty())

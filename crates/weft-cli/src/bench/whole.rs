@@ -25,7 +25,12 @@ pub fn plan<'a>(
         for (ranks, round) in
             args.ranks.iter().flat_map(|&ranks| (0..args.rounds()).map(move |round| (ranks, round)))
         {
-            let order = libraries.iter().cycle().skip(round as usize).take(libraries.len());
+            let order = libraries
+                .iter()
+                .cycle()
+                .skip(round as usize)
+                .take(libraries.len())
+                .filter(|library| library.serves(front));
             runs.extend(order.map(|library| {
                 (library, library.record(Case::reported(front, front), args.memory, ranks, 0, round))
             }));
