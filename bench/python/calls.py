@@ -35,6 +35,7 @@ def serve(milliseconds: float) -> None:
     rank, ranks = world.rank, world.size
     following, previous = (rank + 1) % ranks, (rank - 1) % ranks
     partner = rank ^ 1 if rank ^ 1 < ranks else rank
+    name, size, stamp = "", "0", 0
 
     def message(source: int, size: int) -> bytes:
         return bytes([(stamp + source) % 100 + 1]) * size
@@ -43,7 +44,7 @@ def serve(milliseconds: float) -> None:
         """Writes the buffers, and returns the call and the check of what it last delivered."""
         blocks = WINDOW if name == "rate" else 1
         out, into = bytearray(message(rank, blocks * size)), bytearray(blocks * size)
-        parts = [[memoryview(all)[i * size : (i + 1) * size] for i in range(blocks)] for all in (out, into)]
+        parts = [[memoryview(data)[i * size : (i + 1) * size] for i in range(blocks)] for data in (out, into)]
         received: list[object] = [None]
 
         def send() -> None:
@@ -100,7 +101,6 @@ def serve(milliseconds: float) -> None:
         return 1e6 * took.value / repeats
 
     callback = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int)(sample)
-    stamp = 0
     while order := sampler.next_order():
         name, size = order.decode().split()
         sampler.measure(name.encode(), ctypes.c_long(int(size)), callback, 1024)

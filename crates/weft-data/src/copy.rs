@@ -17,7 +17,7 @@ const TILED_SIZE: usize = 128;
 /// Fewer items than this do not repay choosing a loop for each of their parts.
 const TILED_COUNT: usize = 8;
 
-/// A message that has got this far is taken to be too large for the cache.
+/// A message that gets this far is taken to be too large for the cache.
 const STREAMING_OFFSET: usize = 2 << 20;
 /// How far ahead such a message is prefetched. The processor's own prefetcher stops at each page.
 const PREFETCH_DISTANCE: usize = 8192;
@@ -34,14 +34,14 @@ pub(crate) struct Copier<const PACK: bool> {
 }
 
 impl<const PACK: bool> Copier<PACK> {
-    /// `offset` is how many packed bytes of the message come before `packed`.
+    /// `end` is how many packed bytes of the message will have been moved after this copy.
     ///
     /// # Safety
     /// All that it is made to visit from `base`, and as many bytes from `packed` on, can be read on the
     /// source's side and written on the other, and the two do not overlap.
     #[inline]
-    pub unsafe fn new(base: *mut u8, packed: *mut u8, offset: usize) -> Self {
-        Self { base, packed, streaming: offset >= STREAMING_OFFSET }
+    pub unsafe fn new(base: *mut u8, packed: *mut u8, end: usize) -> Self {
+        Self { base, packed, streaming: end >= STREAMING_OFFSET }
     }
 
     /// Hands out the next `len` packed bytes.

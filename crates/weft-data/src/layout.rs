@@ -264,7 +264,7 @@ impl Layout {
         // Displacements may lead to objects other than the one at `base`, so its provenance will not do.
         let base = ptr::with_exposed_provenance_mut(base.expose_provenance());
         // SAFETY: the walk visits exactly the bytes that the caller vouches for.
-        self.walk(offset, len, &mut unsafe { Copier::<PACK>::new(base, packed, offset) });
+        self.walk(offset, len, &mut unsafe { Copier::<PACK>::new(base, packed, offset + len) });
     }
 
     /// Calls `visit` with the offset from the base and the length of each run of memory that holds

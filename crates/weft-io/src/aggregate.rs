@@ -18,8 +18,6 @@ use crate::{Direction, Hints, Memory, Result, View, independent};
 
 /// Runs of this length go to the file faster than they go to another rank first.
 const COARSE: usize = 32 << 10;
-/// If all ranks together span no more than this, reading it with the holes is quicker than trading pieces.
-const SLIGHT_READ: u64 = 256 << 10;
 /// The offset of a rank's next byte when it has none.
 const NOWHERE: u64 = u64::MAX;
 
@@ -294,6 +292,7 @@ fn worth_aggregating(mut outlines: Vec<Outline>, direction: Direction, hints: &H
     let is_fine = hints.is_striped() || outlines.iter().any(|outline| outline.grain < COARSE);
     let spanned =
         outlines.iter().fold(0, |sum: u64, outline| sum.saturating_add(outline.end - outline.start));
-    let is_slight = direction == Direction::Read && spanned <= SLIGHT_READ;
+    // Reading so little with its holes is quicker than trading pieces.
+    let is_slight = direction == Direction::Read && !hints.is_striped() && spanned <= hints.buffer() as u64;
     hints.buffering().unwrap_or(interleave && is_fine && !is_slight).then_some(hull)
 }
