@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
             Err(_) => thread::sleep(Duration::from_millis(10)),
         }
     };
-    let hosts = Job::meet(&id, rank, size)?.exchange(weft_link::node::host_name().as_bytes())?;
+    let hosts = Job::meet(&id, rank, size)?.exchange(weft_machine::host_name().as_bytes())?;
     println!("{}", String::from_utf8(hosts.join(&b' '))?);
     Ok(())
 }

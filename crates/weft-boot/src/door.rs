@@ -165,7 +165,11 @@ impl Door {
     /// Opens it to other nodes too, on the interfaces that `WEFT_INTERFACES` allows.
     pub fn listen(&mut self) -> io::Result<()> {
         let wanted = Settings::from_env().map_err(io::Error::other)?.interfaces;
-        let hosts = interfaces::offer(&Interface::all()?, &wanted, |_| 0)?;
+        let hosts = interfaces::offer(
+            &Interface::all()?,
+            &wanted,
+            interfaces::speeds(&weft_machine::Machine::this()),
+        )?;
         let listener =
             interfaces::listen(if let [only] = hosts[..] { only } else { interfaces::wildcard(&hosts) })?;
         let address = Address { key: random()?, port: listener.local_addr()?.port(), hosts };

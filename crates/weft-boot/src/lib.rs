@@ -147,7 +147,7 @@ impl Job {
 }
 
 fn announce_abort(rank: u32, why: &str) {
-    let host = weft_link::node::host_name();
+    let host = weft_machine::host_name();
     // With standard error gone there is nobody left to tell.
     let _ =
         io::stderr().write_all(format!("weft: rank {rank} on {host} aborted the job: {why}\n").as_bytes());

@@ -13,7 +13,7 @@ use std::thread::JoinHandle;
 use rustix::process::{self, Signal};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use weft_host::process::spawn_unsignalled;
-use weft_link::node::host_name;
+use weft_machine::host_name;
 
 use crate::Job;
 use crate::port::{Idle, Line, PATIENCE, Port};

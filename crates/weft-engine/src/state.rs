@@ -16,7 +16,7 @@ use crate::matching::Queue;
 use crate::protocol::{ANY_PEER, Arrival, BURST, Heaps, Peers, is_access};
 use crate::request::{Phase, Requests};
 use crate::watch::Watch;
-use crate::window::Exposed;
+use crate::window::{Exposed, Pins};
 use crate::{Error, PeerId, RequestId};
 
 /// What a frame counts for in a burst, besides its payload.
@@ -50,6 +50,7 @@ pub struct Core {
     /// This rank's part of each window, and how many of those can get accesses as frames.
     pub(crate) windows: Slab<Exposed>,
     pub(crate) served_windows: usize,
+    pub(crate) pins: Pins,
     /// The peers at which an access may not have taken effect yet.
     pub(crate) unflushed: Vec<PeerId>,
     /// Where a frame with several parts is put together, and where the reply to an access is.
@@ -87,6 +88,7 @@ impl Core {
             bounce: Vec::new(),
             windows: Slab::new(),
             served_windows: 0,
+            pins: Pins::default(),
             unflushed: Vec::new(),
             frame: Vec::new(),
             access_reply: Vec::new(),

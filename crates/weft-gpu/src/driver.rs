@@ -118,6 +118,9 @@ pub trait Context: Send + Sync {
     /// if `far` was set, to the host and other GPUs. This only reads memory.
     fn finished(&self) -> u64;
 
+    /// Runs another library's `work` with the context current, and gives it the device's ordinal.
+    fn lend(&self, _work: &mut dyn FnMut(i32)) {}
+
     /// Fails if a kernel has faulted, and so will never finish.
     fn check(&self) -> Result<(), Error>;
 }

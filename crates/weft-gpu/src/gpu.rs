@@ -96,6 +96,11 @@ impl Gpu {
         self.card
     }
 
+    /// Runs `work` with the context current and gives it the device's ordinal, unless the context is gone.
+    pub fn within(&self, work: &mut dyn FnMut(i32)) {
+        self.context.lend(work);
+    }
+
     /// Maps a place that a peer, or this process, has exported. `None` if this GPU cannot reach it.
     pub fn import(&self, export: &Export) -> Option<Import> {
         if export.owner == self.owner {

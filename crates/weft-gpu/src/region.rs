@@ -79,6 +79,11 @@ impl Region {
         }
     }
 
+    /// Its address, if it is one run of bytes.
+    pub fn address(&self) -> Option<u64> {
+        self.run(0, self.bytes).ok()?
+    }
+
     /// Its name for peers, if it is one run of bytes in memory that they can map.
     pub fn export(&self) -> Option<Export> {
         let offset = self.run(0, self.bytes).ok()?? - self.allocation.base;

@@ -50,6 +50,10 @@ choice! {
         Shm = "shm",
         /// TCP.
         Tcp = "tcp",
+        /// UCX.
+        Ucx = "ucx",
+        /// libfabric.
+        Ofi = "ofi" | "libfabric",
     }
 }
 
@@ -178,7 +182,7 @@ settings! {
     cxx: String = "WEFT_CXX" or String::new(),
     /// The Fortran compiler that `mpifort` runs, with any arguments of its own.
     fc: String = "WEFT_FC" or String::new(),
-    /// The link between ranks: `auto` (the default), `shm` or `tcp`.
+    /// The link between ranks: `auto` (the default), `shm`, `tcp`, `ucx` or `ofi`.
     link: LinkChoice = "WEFT_LINK" or LinkChoice::Auto,
     /// The interfaces or subnets at which other nodes may call, best first, as in `ib*,10.1.0.0/16`. By default, all.
     interfaces: String = "WEFT_INTERFACES" or String::new(),
@@ -291,6 +295,6 @@ mod tests {
     #[test]
     fn a_bad_value_is_named_with_the_choices() {
         let message = with_link("udp").unwrap_err().to_string();
-        assert_eq!(message, r#"WEFT_LINK="udp" is not valid: expected one of auto, shm, tcp"#);
+        assert_eq!(message, r#"WEFT_LINK="udp" is not valid: expected one of auto, shm, tcp, ucx, ofi"#);
     }
 }

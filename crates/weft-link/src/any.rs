@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
+use crate::fabric::Fabric;
 use crate::identity::CARD;
 use crate::shm::ShmLink;
 use crate::sim::SimLink;
@@ -47,6 +48,12 @@ fn unspill(frame: &Frame) -> Frame {
 }
 
 impl AnyLink {
+    /// The RDMA network, if it carries the frames of `peer` or no peer is named.
+    #[inline]
+    pub fn fabric(&mut self, peer: Option<PeerId>) -> Option<&mut Fabric> {
+        if let Self::Span(link) = self { link.fabric(peer) } else { None }
+    }
+
     #[cold]
     #[inline(never)]
     fn receive_aside(&mut self, from: Option<PeerId>) -> Option<Frame> {

@@ -3,6 +3,7 @@
 //! No call blocks. Connections open on first use, so memory and polling follow the peers in use.
 
 mod any;
+pub mod fabric;
 pub mod fields;
 mod identity;
 pub mod node;

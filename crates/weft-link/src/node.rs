@@ -25,8 +25,3 @@ impl NodeKey {
         }))
     }
 }
-
-/// This node's name, for messages.
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
-}

@@ -16,17 +16,30 @@ pub enum Notice {
         /// Its payload's length.
         len: usize,
     },
+    /// The [fabric](crate::fabric) has finished the transfer with this ticket.
+    Done(u32),
 }
+
+const COMING: u32 = NOTICE << 24;
+const DONE: u32 = COMING + 1;
 
 impl Notice {
     /// The header of a `Coming`, whose payload is the coming frame's header.
     pub(crate) fn coming(len: usize) -> Header {
-        [NOTICE << 24, len as u32, 0]
+        [COMING, len as u32, 0]
+    }
+
+    pub(crate) fn done(ticket: u32) -> Header {
+        [DONE, ticket, 0]
     }
 
     /// The notice that a frame is, if it is one.
     pub fn read([word, first, _]: Header, payload: &[u8]) -> Option<Self> {
-        (word == NOTICE << 24).then(|| Self::Coming { header: words(payload), len: first as usize })
+        match word {
+            COMING => Some(Self::Coming { header: words(payload), len: first as usize }),
+            DONE => Some(Self::Done(first)),
+            _ => None,
+        }
     }
 }
 

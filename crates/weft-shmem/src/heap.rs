@@ -89,7 +89,7 @@ impl Heap {
     }
 
     fn release(&self, offset: usize, len: usize) {
-        if len >= RETURNED {
+        if len >= RETURNED && !self.window.is_pinned() {
             let (start, end) = (offset.next_multiple_of(PAGE), (offset + len) / PAGE * PAGE);
             // SAFETY: the pages lie inside the block, which no PE uses any more.
             unsafe { libc::madvise(self.at(start).cast(), end - start, libc::MADV_REMOVE) };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use weft_boot::Job;
 use weft_boot::port::{Port, is_on_this_node};
 use weft_host::settings::{LinkChoice, Settings, Switch};
-use weft_link::node::{self, NodeKey};
+use weft_link::node::NodeKey;
 use weft_link::shm::ShmLink;
 use weft_link::span::{Reach, SpanLink};
 use weft_link::{AnyLink, Link, fields};
@@ -66,7 +66,7 @@ impl Engine {
             weft_host::settings::warn_of_misspellings();
         }
         device::gpu_support();
-        let (me, choice, host) = (job.rank() as usize, settings.link.to_string(), node::host_name());
+        let (me, choice, host) = (job.rank() as usize, settings.link.to_string(), weft_machine::host_name());
         let opening = |cause| Error::system(&format!("open the {choice} link on {host}"), cause);
         let shm = ShmLink::new(job.secret(), settings.cross_memory == Switch::On).map_err(opening)?;
         let (crowded, node, address) = (job.crowded(), NodeKey::here(), &shm.address());
@@ -105,6 +105,11 @@ impl Engine {
         let options = Options { crowded, helper: settings.progress == Switch::On };
         let engine = Self::new(link, &addresses, job.rank(), options)?;
         engine.settings.get_or_init(|| settings.clone());
+        if let AnyLink::Span(link) = &engine.lock().link
+            && let Some(remark) = link.remark(job.rank())
+        {
+            eprintln!("weft: {remark}");
+        }
         Ok(engine)
     }
 
@@ -120,18 +125,15 @@ impl Engine {
 
     /// What carries messages to `peer`, as `WEFT_LINK` names it, and why.
     pub fn link_to(&self, peer: PeerId) -> (&'static str, String) {
-        let core = self.lock();
-        let link = match &core.link {
-            AnyLink::Span(link) if !link.is_local(peer) => link,
-            AnyLink::Sim(_) => return ("sim", "the network is simulated".into()),
-            _ => return ("shm", "the ranks share a node".into()),
-        };
-        let why = match self.settings().link {
-            LinkChoice::Auto => "the ranks are on different nodes",
-            _ => "WEFT_LINK asks for it",
-        };
-        let path = link.path(peer).map(|address| format!("; the peer is at {}", address.ip().to_canonical()));
-        (link.carrier(peer), format!("{why}{}", path.unwrap_or_default()))
+        match &self.lock().link {
+            AnyLink::Span(link) => {
+                let path = link.path(peer).map(|at| format!("; the peer is at {}", at.ip().to_canonical()));
+                let (name, why) = link.carrier(peer);
+                (name, format!("{why}{}", path.filter(|_| name == "tcp").unwrap_or_default()))
+            }
+            AnyLink::Shm(_) => ("shm", "the ranks share a node".into()),
+            AnyLink::Sim(_) => ("sim", "the network is simulated".into()),
+        }
     }
 }
 

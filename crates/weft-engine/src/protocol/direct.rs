@@ -5,6 +5,7 @@ use weft_link::{Header, Link, Notice};
 use super::frame::{kind, split};
 use super::peer::Inflow;
 use crate::request::Phase;
+use crate::window::TICKET;
 use crate::{Core, PeerId, RequestId};
 
 impl Core {
@@ -16,6 +17,8 @@ impl Core {
                     unsafe { self.link.place(peer, into) };
                 }
             }
+            Notice::Done(TICKET) => self.end_rdma(peer),
+            Notice::Done(ticket) => self.complete(RequestId::from_bits(ticket)),
         }
     }
 

@@ -16,6 +16,7 @@ mod direct;
 mod frame;
 mod gathered;
 mod in_place;
+mod loan;
 mod peer;
 mod receive;
 mod rendezvous;

@@ -4,6 +4,7 @@ use weft_link::{Direction, Link};
 
 use super::ANY_PEER;
 use super::frame::{encode, header, kind};
+use super::loan::ON_FABRIC;
 use super::peer::Outgoing;
 use super::receive::{Arrival, Body};
 use crate::device::Source;
@@ -32,6 +33,9 @@ impl Core {
 
     /// Asks for a matched offer's data on the link.
     pub(crate) fn accept_chunks(&mut self, id: RequestId) {
+        if self.requests[id].transfer.lent == ON_FABRIC && self.accept_on_fabric(id) {
+            return;
+        }
         let request = &self.requests[id];
         let (peer, Transfer { partner: send, lent, .. }) = (request.route.peer, request.transfer);
         if lent != 0 && request.region.plain().is_some() {
@@ -51,7 +55,10 @@ impl Core {
         request.phase = Phase::Streaming;
         request.transfer.partner = receive;
         request.transfer.end = request.transfer.end.min(wanted);
-        if request.transfer.end == 0 {
+        if request.transfer.lent == ON_FABRIC && self.send_on_fabric(peer, id) {
+            return;
+        }
+        if self.requests[id].transfer.end == 0 {
             return self.end_stream(id);
         }
         self.peers[peer].streams.push_back(id);

@@ -3,6 +3,7 @@
 use weft_link::{FRAME, Header, Link};
 
 use super::frame::{self, HAS_DATA, IS_EAGER, VOID, header, kind};
+use super::loan::ON_FABRIC;
 use super::peer::{Outgoing, cost};
 use super::{BURST, EAGER, gathered};
 use crate::buffer::{Region, bytes_at};
@@ -127,6 +128,7 @@ impl Core {
         if let Some(error) = &self.peers[route.peer].lost {
             return Err(error.clone());
         }
+        let on_fabric = self.lends_on_fabric(route.peer, &region);
         let (owner, cookie, lent) = match sender {
             Sender::Blocking => (Owner::Front, 0, None),
             Sender::Nonblocking(cookie) => (
@@ -148,6 +150,9 @@ impl Core {
             in_place,
             ..Transfer::default()
         };
+        if on_fabric {
+            (request.transfer.lent, request.transfer.synchronous) = (ON_FABRIC, true);
+        }
         request.region = region;
         self.peers[route.peer].backlog.push_back(Outgoing::Send(id));
         self.flush(route.peer);

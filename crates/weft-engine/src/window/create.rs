@@ -48,7 +48,8 @@ struct Card {
     /// Zero if the rank failed to get its memory.
     control: u64,
     id: u32,
-    attachable: u32,
+    attachable: u16,
+    pins: u16,
 }
 
 /// Where things lie in a segment: all control blocks, and then all data.
@@ -118,6 +119,8 @@ impl Engine {
         let shared = tenants.len() == wishes.len();
         let (start, served) = (data(rank).unwrap_or(0), wishes.len() > 1 && !(shared && allocated));
         let dynamic = matches!(exposure, Exposure::Dynamic);
+        let attachable = !dynamic && is_host_memory(start);
+        let pins = attachable && self.lock().would_pin(&comm, len);
         let card = Card {
             data: start as u64,
             control: control(rank).unwrap_or(0) as u64,
@@ -126,7 +129,8 @@ impl Engine {
                 start..start + len,
                 served || dynamic,
             )),
-            attachable: (!dynamic && is_host_memory(start)).into(),
+            attachable: attachable.into(),
+            pins: pins.into(),
         };
 
         let agreed = self.allgather(&comm, card).and_then(|cards| {
@@ -152,7 +156,11 @@ impl Engine {
             control: Area { address: card.control, mapped: control(rank) },
         };
         let targets = cards.iter().zip(&wishes).enumerate().map(target).collect();
-        Ok(Window { comm, targets, dynamic, on_gpus, _segment: segment })
+        let mut window = Window { comm, targets, dynamic, on_gpus, is_pinned: false, _segment: segment };
+        if cards.iter().any(|card| card.pins != 0) {
+            self.pin(&mut window, pins).inspect_err(|_| self.lock().withdraw(card.id))?;
+        }
+        Ok(window)
     }
 
     /// The first tenant's segment, passed down a binomial tree. A rank that has no segment passes that
@@ -195,6 +203,7 @@ impl Engine {
     pub fn close_window(&self, window: impl Borrow<Window>) -> Result<(), Error> {
         let (window, flushed) = (window.borrow(), self.flush_all());
         let met = self.collective(&window.comm, Collective::Barrier);
+        self.lock().unpin(window);
         self.lock().withdraw(window.own().id);
         self.free(&window.comm);
         flushed.and(met)

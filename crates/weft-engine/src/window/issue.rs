@@ -56,8 +56,8 @@ pub enum Data {
 
 /// An access of which frames are still to be sent.
 pub struct Operation {
-    window: u32,
-    action: Action,
+    pub(super) window: u32,
+    pub(super) action: Action,
     address: u64,
     layout: Layout,
     dense: Option<isize>,
@@ -65,11 +65,11 @@ pub struct Operation {
     pub len: usize,
     pub data: Data,
     pub result: Option<Region>,
-    moved: usize,
+    pub(super) moved: usize,
     /// `DONE` if nobody waits for this access alone.
-    request: RequestId,
+    pub(super) request: RequestId,
     /// How many accesses to its target had been made, with this one.
-    number: u64,
+    pub(super) number: u64,
 }
 
 impl Operation {
@@ -95,7 +95,7 @@ impl Operation {
     }
 
     /// Where the rest of the target's memory starts, if that is one run.
-    fn next_address(&self) -> Option<u64> {
+    pub(super) fn next_address(&self) -> Option<u64> {
         self.dense.map(|start| self.address.wrapping_add_signed((start + self.moved as isize) as i64))
     }
 
@@ -136,16 +136,18 @@ struct Awaited {
 /// The one-sided traffic between this rank and one peer.
 #[derive(Default)]
 pub struct Traffic {
-    issuing: VecDeque<Operation>,
+    pub(super) issuing: VecDeque<Operation>,
     awaited: VecDeque<Awaited>,
     awaited_bytes: usize,
     /// Accesses made so far, how many of those a reply has followed, and how many are known to be good.
     issued: u64,
-    answered: u64,
+    pub(super) answered: u64,
     flushed: u64,
     /// Kernels that are copying to or from the peer. Frames are in no order with them.
     pub(super) copying: u32,
     pub(super) pace: Pace,
+    /// The first access that is being issued is in the hands of the RDMA network.
+    pub(super) is_on_fabric: bool,
     /// Whether the peer is in the core's list of those that may need a flush.
     listed: bool,
     /// The first failure of an access that had no request to report it.
@@ -277,6 +279,17 @@ impl Core {
         self.peers[peer].traffic.issued
     }
 
+    /// Whether a reply has followed the first `count` accesses to `peer`, which have left. If not, one will.
+    pub(super) fn is_answered(&mut self, peer: PeerId, count: u64) -> bool {
+        let traffic = &mut self.peers[peer].traffic;
+        if traffic.awaited.back().map_or(traffic.answered, |reply| reply.covers) < count
+            && self.link.send(peer, header_at(kind::GET, 0, 0), encode([0]).as_flattened())
+        {
+            traffic.expect(Region::default(), RequestId::DONE, true, count);
+        }
+        traffic.answered >= count
+    }
+
     pub(super) fn issue(
         &mut self,
         peer: PeerId,
@@ -296,6 +309,9 @@ impl Core {
 
     /// Sends the next frame of the oldest access to `peer`. Returns its length, or `None` if it must wait.
     pub(crate) fn send_access(&mut self, peer: PeerId) -> Option<usize> {
+        if self.link.fabric(Some(peer)).is_some() && self.access_by_rdma(peer) {
+            return None;
+        }
         let traffic = &mut self.peers[peer].traffic;
         let operation = traffic.issuing.front().filter(|_| traffic.may_await())?;
         let (window, offset, left) = (operation.window, operation.moved, operation.len - operation.moved);

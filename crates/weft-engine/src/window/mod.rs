@@ -4,7 +4,8 @@
 //! 1. loads and stores, where the target's memory is mapped here, or lies in its shared heap;
 //! 2. cross-memory attach, for contiguous puts and gets while the target seems busy, if that overtakes nothing;
 //! 3. a kernel, for puts and gets between a GPU buffer and GPU memory that can be mapped;
-//! 4. frames, which the target serves in order, on its helper thread if the program is elsewhere.
+//! 4. RDMA, for long contiguous puts and gets;
+//! 5. frames, which the target serves in order, on its helper thread if the program is elsewhere.
 
 mod action;
 mod copying;
@@ -12,6 +13,7 @@ mod create;
 mod issue;
 mod origin;
 mod pace;
+mod rdma;
 mod runs;
 mod serve;
 mod sync;
@@ -23,6 +25,7 @@ pub use action::{Atomic, Update, Width};
 pub use create::Exposure;
 pub(crate) use issue::Traffic;
 pub use origin::{Access, Remote};
+pub(crate) use rdma::{Pins, TICKET};
 pub(crate) use serve::Exposed;
 use weft_host::segment::Segment;
 
@@ -69,6 +72,7 @@ pub struct Window {
     dynamic: bool,
     /// Each rank's part as a GPU would map it. It is empty if all are host memory.
     on_gpus: Box<[Source]>,
+    is_pinned: bool,
     /// Holds the control words, and the data of an allocated window: of the ranks on this node.
     _segment: Segment,
 }

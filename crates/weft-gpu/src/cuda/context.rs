@@ -218,6 +218,11 @@ impl Context for CudaContext {
         unsafe { self.flag.base().cast::<AtomicU64>().as_ref() }.load(Ordering::Acquire)
     }
 
+    fn lend(&self, work: &mut dyn FnMut(i32)) {
+        // SAFETY: the call only fills the place that it is given.
+        self.release(|api| fetch(|out| unsafe { api.cuCtxGetDevice(out) }).map(|device| work(device as i32)));
+    }
+
     fn check(&self) -> Result<(), Error> {
         // SAFETY: the stream exists while the context does.
         self.enter(|api| match unsafe { (api.cuStreamQuery)(self.stream) } {

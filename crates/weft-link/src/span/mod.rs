@@ -1,8 +1,10 @@
-//! The link of a job that uses a network: shared memory to the peers of this node, and TCP to the others.
+//! The link of a job that uses a network: shared memory to the peers of this node, and TCP or a fabric
+//! to the others.
 //!
 //! Every peer has the same id in each part. The shared-memory part keeps the roster, and carries what a
 //! rank sends to itself.
 
+mod farewell;
 mod whereabouts;
 mod widen;
 
@@ -11,9 +13,12 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use weft_host::settings::{Settings, Switch};
+use weft_machine::Machine;
 
+use self::farewell::Farewell;
 pub use self::whereabouts::Reach;
-use self::whereabouts::Whereabouts;
+use self::whereabouts::{Card, Whereabouts};
+use crate::fabric::{self, Choice, Fabric};
 use crate::identity::{CARD, Identity, NAME, foreign_address};
 use crate::node::NodeKey;
 use crate::shm::ShmLink;
@@ -23,18 +28,30 @@ use crate::{Direction, Frame, Header, Link, PeerId, Secret};
 /// After a frame from this node, how many polls look only here. A look at the network is a system call,
 /// which takes longer than the answer of a neighbour does.
 const LOCAL_POLLS: u32 = 24;
+const LAST_POLLS: u32 = 16;
 
 /// What carries a peer's frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Route {
     Shm,
     Tcp,
+    /// With a TCP connection beside it, which proves the secret and tells when the peer is lost.
+    Fabric,
 }
 
 /// Shared memory within each node, and a network between them.
 pub struct SpanLink {
     shm: ShmLink,
     tcp: Tcp,
+    fabric: Option<Fabric>,
+    /// Why the network is what it is, and any RDMA card that this leaves idle.
+    reason: String,
+    idle_card: Option<String>,
+    /// The first peer with the most to say about its card.
+    speaker: (Card, PeerId),
+    farewells: HashMap<PeerId, Farewell>,
+    /// Whether TCP carries any peer's frames.
+    uses_tcp: bool,
     own: Whereabouts,
     routes: Vec<Route>,
     /// For each peer, the first peer of its node.
@@ -46,13 +63,29 @@ pub struct SpanLink {
 }
 
 impl SpanLink {
-    /// Starts listening. With the reach of [`Reach::Loopback`], the network is used within the node too.
+    /// Starts listening, on the network that [suits](fabric::choose) the settings and the machine. With the
+    /// reach of [`Reach::Loopback`], that is used within the node too.
     pub fn new(secret: Secret, node: NodeKey, reach: Reach, settings: &Settings) -> io::Result<Self> {
         let shm = ShmLink::new(secret, settings.cross_memory == Switch::On)?;
-        let tcp = Self::network(&shm, Identity::read(&[&secret[..], &shm.address()].concat())?.0, settings)?;
+        let (identity, _) = Identity::read(&[&secret[..], &shm.address()].concat())?;
+        let tcp = Self::network(&shm, identity, settings)?;
         let own = Whereabouts { shares: reach != Reach::Loopback, ..Whereabouts::on(node) };
         let mut link = Self::join(shm, tcp, own);
-        link.listen(reach, settings).map(|()| link)
+        link.listen(reach, settings)?;
+        let addresses: Vec<_> = link.own.addresses.iter().map(|address| address.ip()).collect();
+        let Choice { opened, reason, idle_card } =
+            fabric::choose(settings.link, &Machine::this(), &addresses)?;
+        (link.reason, link.idle_card) = (reason, idle_card.filter(|_| reach == Reach::Network));
+        link.fabric = opened.map(|opened| Fabric::new(opened, identity)).transpose()?;
+        if let Some(fabric) = &link.fabric {
+            link.own.fabric = [fabric.library().word().into(), fabric.address().into()];
+        }
+        link.own.card = match (&link.idle_card, &link.fabric) {
+            (Some(_), _) => Card::Idle,
+            (None, Some(fabric)) if fabric.abilities().rdma => Card::Used,
+            (None, _) => Card::Absent,
+        };
+        Ok(link)
     }
 
     fn network(shm: &ShmLink, own: Identity, settings: &Settings) -> io::Result<Tcp> {
@@ -61,8 +94,22 @@ impl SpanLink {
     }
 
     fn join(shm: ShmLink, tcp: Tcp, own: Whereabouts) -> Self {
-        let (routes, nodes, firsts) = Default::default();
-        Self { shm, tcp, own, routes, nodes, firsts, local_polls: 0, was_local: false }
+        Self {
+            shm,
+            tcp,
+            fabric: None,
+            reason: "they are of different jobs".into(),
+            idle_card: None,
+            speaker: (Card::Absent, 0),
+            farewells: HashMap::new(),
+            uses_tcp: false,
+            own,
+            routes: Vec::new(),
+            nodes: Vec::new(),
+            firsts: HashMap::new(),
+            local_polls: 0,
+            was_local: false,
+        }
     }
 
     fn listen(&mut self, reach: Reach, settings: &Settings) -> io::Result<()> {
@@ -74,22 +121,28 @@ impl SpanLink {
         Ok(())
     }
 
-    /// Records how to reach the peer that was just added. `identity` is `None` if that needs no network.
-    fn add_route(&mut self, identity: Option<Identity>, theirs: Whereabouts) {
+    /// Records how to reach the peer that shared memory's roster has gained.
+    fn add_route(&mut self, theirs: Whereabouts) {
         let peer = self.routes.len() as PeerId;
-        let is_neighbour = theirs.shares && self.own.shares && theirs.node == self.own.node;
-        let identity = identity.filter(|identity| !is_neighbour && identity.name[..] != self.shm.address());
-        self.nodes.push(if theirs.shares { *self.firsts.entry(theirs.node).or_insert(peer) } else { peer });
-        self.routes.push(if identity.is_some() { Route::Tcp } else { Route::Shm });
-        let Whereabouts { host, addresses, .. } = theirs;
-        self.tcp.add_peer(identity.map(|identity| Contact { identity, host, addresses }));
-    }
-
-    fn admit(&mut self, peer: PeerId, theirs: Whereabouts) -> io::Result<PeerId> {
-        if peer as usize == self.routes.len() {
-            self.add_route(Some(Identity::read(&self.shm.card(peer))?.0), theirs);
+        let (identity, _) = Identity::read(&self.shm.card(peer)).expect("a card holds an identity");
+        if theirs.card > self.speaker.0 {
+            self.speaker = (theirs.card, peer);
         }
-        Ok(peer)
+        let Whereabouts { node, shares, host, addresses, fabric: [library, address], .. } = theirs;
+        let is_near =
+            shares && self.own.shares && node == self.own.node || identity.name[..] == self.shm.address();
+        let route = match (is_near, !library.is_empty() && library == self.own.fabric[0]) {
+            (true, _) => Route::Shm,
+            (false, true) => Route::Fabric,
+            (false, false) => Route::Tcp,
+        };
+        self.routes.push(route);
+        self.uses_tcp |= route == Route::Tcp;
+        self.nodes.push(if shares { *self.firsts.entry(node).or_insert(peer) } else { peer });
+        self.tcp.add_peer((!is_near).then_some(Contact { identity, host, addresses }));
+        if let Some(fabric) = &mut self.fabric {
+            fabric.add_peer(&identity, (route == Route::Fabric).then_some(address));
+        }
     }
 
     #[inline(always)]
@@ -97,12 +150,46 @@ impl SpanLink {
         self.routes[peer as usize]
     }
 
-    /// The name of what carries a peer's frames.
-    pub fn carrier(&self, peer: PeerId) -> &'static str {
-        match self.route(peer) {
-            Route::Shm => "shm",
-            Route::Tcp => "tcp",
+    #[inline(always)]
+    fn on_fabric(&mut self) -> &mut Fabric {
+        self.fabric.as_mut().expect("a route leads only to a fabric that is there")
+    }
+
+    /// The fabric, if it carries the frames of `peer` or no peer is named.
+    #[inline]
+    pub fn fabric(&mut self, peer: Option<PeerId>) -> Option<&mut Fabric> {
+        self.fabric.as_mut().filter(|_| peer.is_none_or(|peer| self.routes[peer as usize] == Route::Fabric))
+    }
+
+    /// What carries a peer's frames, as `WEFT_LINK` names it, and why.
+    pub fn carrier(&self, peer: PeerId) -> (&'static str, &str) {
+        match (self.route(peer), &self.fabric) {
+            (Route::Shm, _) => ("shm", "the ranks share a node"),
+            (Route::Fabric, Some(fabric)) => (fabric.library().word(), &self.reason),
+            (_, Some(_)) => {
+                ("tcp", "the peer is of another job, or has no RDMA network in common with this rank")
+            }
+            (_, None) => ("tcp", &self.reason),
         }
+    }
+
+    /// What rank `me` should tell the user once the job's ranks have been added. If some RDMA card is not
+    /// used, one rank has something.
+    pub fn remark(&self, me: PeerId) -> Option<String> {
+        let host = (self.speaker == (self.own.card, me)).then_some(&self.own.host)?;
+        if let Some(card) = &self.idle_card {
+            return Some(format!(
+                "{host} has the RDMA card {card}, but the job does not use it: {}",
+                self.reason
+            ));
+        }
+        let fabric = self.fabric.as_ref().filter(|fabric| fabric.abilities().rdma)?;
+        let other = self.tcp.host_of(self.routes.iter().position(|&route| route == Route::Tcp)? as PeerId);
+        let library = fabric.library();
+        Some(format!(
+            "{host} has an RDMA card, but reaches {other} by TCP, because {library} finds no card there; \
+             run on nodes that are alike"
+        ))
     }
 
     /// The other end of the TCP connection with a peer, if there is one.
@@ -110,15 +197,23 @@ impl SpanLink {
         self.tcp.path(peer)
     }
 
+    /// A frame that has been read from the network already.
+    fn buffered(&mut self) -> Option<Frame> {
+        self.fabric.as_mut().and_then(Fabric::buffered).or_else(|| self.tcp_frame())
+    }
+
     fn receive_remote(&mut self) -> Option<Frame> {
-        self.tcp.buffered().or_else(|| {
+        self.buffered().or_else(|| {
             if let Some(left) = self.local_polls.checked_sub(1) {
                 self.local_polls = left;
                 return None;
             }
             self.local_polls = if std::mem::take(&mut self.was_local) { LOCAL_POLLS } else { 0 };
-            self.tcp.poll();
-            self.tcp.buffered()
+            self.fabric.as_mut().map(Fabric::poll);
+            if self.uses_tcp {
+                self.tcp.poll();
+            }
+            self.buffered()
         })
     }
 }
@@ -131,8 +226,7 @@ impl Link for SpanLink {
     fn add_peer(&mut self, address: &[u8]) -> io::Result<PeerId> {
         let (name, rest) = address.split_at_checked(NAME).ok_or_else(foreign_address)?;
         let theirs = Whereabouts::read(rest)?;
-        let peer = self.shm.add_peer(name)?;
-        self.admit(peer, theirs)
+        self.shm.add_peer(name).inspect(|_| self.add_route(theirs))
     }
 
     fn card(&self, peer: PeerId) -> Vec<u8> {
@@ -142,13 +236,17 @@ impl Link for SpanLink {
     fn meet(&mut self, card: &[u8]) -> io::Result<PeerId> {
         let theirs = Whereabouts::read(Identity::read(card)?.1)?;
         let peer = self.shm.meet(&card[..CARD])?;
-        self.admit(peer, theirs)
+        if peer as usize == self.routes.len() {
+            self.add_route(theirs);
+        }
+        Ok(peer)
     }
 
     fn frame_size(&mut self, peer: PeerId, bytes: usize) -> usize {
         match self.route(peer) {
             Route::Shm => self.shm.frame_size(peer, bytes),
             Route::Tcp => tcp::LONGEST,
+            Route::Fabric => fabric::LONGEST,
         }
     }
 
@@ -156,6 +254,9 @@ impl Link for SpanLink {
         match self.route(peer) {
             Route::Shm => self.shm.has_room(peer, bytes),
             Route::Tcp => self.tcp.has_room(peer, bytes),
+            Route::Fabric => {
+                self.tcp.is_lost(peer) || self.tcp.reaches(peer) && self.on_fabric().has_room(peer)
+            }
         }
     }
 
@@ -164,6 +265,10 @@ impl Link for SpanLink {
         match self.route(peer) {
             Route::Shm => self.shm.send(peer, header, payload),
             Route::Tcp => self.tcp.send(peer, header, payload),
+            Route::Fabric => {
+                self.tcp.is_lost(peer)
+                    || self.tcp.reaches(peer) && self.on_fabric().send(peer, header, payload)
+            }
         }
     }
 
@@ -184,10 +289,13 @@ impl Link for SpanLink {
 
     fn abandon(&mut self, peer: PeerId) {
         self.tcp.abandon(peer);
+        if let Some(fabric) = self.fabric(Some(peer)) {
+            fabric.abandon(peer);
+        }
     }
 
     fn may_end(&mut self) -> bool {
-        self.tcp.may_end()
+        self.bid_farewell() & self.tcp.may_end()
     }
 
     #[inline(never)]
@@ -208,6 +316,10 @@ impl Link for SpanLink {
         match self.route(peer) {
             Route::Shm => self.shm.receive_from(peer),
             Route::Tcp => self.tcp.receive_from(peer),
+            Route::Fabric => {
+                let fabric = self.on_fabric();
+                fabric.frame(peer).or_else(|| fabric.poll().then(|| fabric.frame(peer))?)
+            }
         }
     }
 
@@ -216,24 +328,45 @@ impl Link for SpanLink {
         match self.route(peer) {
             Route::Shm => self.shm.release(peer),
             Route::Tcp => self.tcp.release(peer),
+            Route::Fabric => self.on_fabric().release(peer),
         }
     }
 
     fn service(&mut self) -> io::Result<bool> {
-        Ok(self.tcp.service() | self.shm.service()?)
+        let mut moved = self.tcp.service() | self.shm.service()?;
+        if let Some(fabric) = &mut self.fabric {
+            moved |= fabric.poll();
+            while let Some((peer, cause)) = fabric.take_failed() {
+                let library = fabric.library();
+                self.tcp.give_up(peer, |host| {
+                    format!(
+                        "{library} cannot reach {host} ({cause}). If the rank is running, try `--link tcp`"
+                    )
+                });
+            }
+        }
+        Ok(moved)
     }
 
     fn take_lost(&mut self) -> Option<(PeerId, io::Error)> {
-        self.shm.take_lost().or_else(|| self.tcp.take_lost())
+        let (peer, cause) = self.shm.take_lost().or_else(|| self.tcp.take_lost())?;
+        if let Some(fabric) = self.fabric(Some(peer)) {
+            // Its last frames may have come behind the news.
+            (0..LAST_POLLS).for_each(|_| _ = fabric.poll());
+        }
+        Some((peer, cause))
     }
 
     #[inline(never)]
     fn is_flushed(&self) -> bool {
-        self.tcp.is_flushed()
+        self.tcp.is_flushed() && self.fabric.as_ref().is_none_or(Fabric::is_flushed)
     }
 
     fn set_sleeping(&mut self, sleeping: bool) {
         self.shm.set_sleeping(sleeping);
+        if let Some(fabric) = &mut self.fabric {
+            fabric.set_sleeping(sleeping, &self.tcp);
+        }
     }
 
     fn set_attentive(&mut self, attentive: bool) {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use crate::fields;
 use crate::identity::foreign_address;
-use crate::node::{self, NodeKey};
+use crate::node::NodeKey;
 
 /// From where a rank takes TCP connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,38 +18,56 @@ pub enum Reach {
     Network,
 }
 
+/// The state of a node's RDMA card. The later, the more there may be to say about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Card {
+    Absent,
+    Used,
+    Idle,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Whereabouts {
     pub node: NodeKey,
     /// Whether it shares memory with the ranks of its node that do too.
     pub shares: bool,
     pub reach: Reach,
+    pub card: Card,
     pub host: String,
     pub addresses: Vec<SocketAddr>,
+    /// The word for its fabric's library, and its address on that. Both are empty if it has none.
+    pub fabric: [Vec<u8>; 2],
 }
 
 impl Whereabouts {
     /// Those of a rank that has only shared memory.
     pub fn on(node: NodeKey) -> Self {
-        Self { node, shares: true, reach: Reach::Nowhere, host: node::host_name(), addresses: Vec::new() }
+        let (host, addresses, fabric) = (weft_machine::host_name(), Vec::new(), Default::default());
+        Self { node, shares: true, reach: Reach::Nowhere, card: Card::Absent, host, addresses, fabric }
     }
 
     pub fn write(&self) -> Vec<u8> {
         let addresses: Vec<_> = self.addresses.iter().map(SocketAddr::to_string).collect();
-        let flags = [self.shares.into(), self.reach as u8];
-        fields::join([&self.node.0[..], &flags, self.host.as_bytes(), addresses.join(" ").as_bytes()])
+        let flags = [self.shares.into(), self.reach as u8, self.card as u8];
+        let (host, addresses, [library, fabric]) = (self.host.as_bytes(), addresses.join(" "), &self.fabric);
+        fields::join([&self.node.0[..], &flags, host, addresses.as_bytes(), library, fabric])
     }
 
     pub fn read(bytes: &[u8]) -> io::Result<Self> {
         let parse = || {
-            let [node, &[shares, reach], host, addresses] = fields::exactly(bytes)? else { return None };
+            let [node, &[shares, reach, card], host, addresses, library, fabric] = fields::exactly(bytes)?
+            else {
+                return None;
+            };
             let addresses = str::from_utf8(addresses).ok()?.split_terminator(' ');
             Some(Self {
                 node: NodeKey(node.try_into().ok()?),
                 shares: shares != 0,
                 reach: *[Reach::Nowhere, Reach::Loopback, Reach::Network].get(usize::from(reach))?,
+                card: *[Card::Absent, Card::Used, Card::Idle].get(usize::from(card))?,
                 host: String::from_utf8_lossy(host).into(),
                 addresses: addresses.map(|address| address.parse().ok()).collect::<Option<_>>()?,
+                fabric: [library.into(), fabric.into()],
             })
         };
         parse().ok_or_else(foreign_address)

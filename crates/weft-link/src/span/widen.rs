@@ -16,7 +16,8 @@ impl AnyLink {
     pub fn introduction(&self, me: PeerId) -> Vec<u8> {
         let whereabouts = match self {
             Self::Shm(_) => Whereabouts::on(NodeKey::here()).write(),
-            Self::Span(link) => link.own.write(),
+            // Jobs reach each other by TCP, since their fabrics know nothing of each other.
+            Self::Span(link) => Whereabouts { fabric: Default::default(), ..link.own.clone() }.write(),
             Self::Sim(_) => Vec::new(),
         };
         [self.card(me), whereabouts].concat()
@@ -49,7 +50,7 @@ impl AnyLink {
                 unreachable!("it was just matched")
             };
             let mut link = SpanLink::join(shm, tcp, Whereabouts::on(NodeKey::here()));
-            (0..peers).for_each(|_| link.add_route(None, link.own.clone()));
+            (0..peers).for_each(|_| link.add_route(link.own.clone()));
             *self = Self::Span(Box::new(link));
         }
         if let Self::Span(link) = self {

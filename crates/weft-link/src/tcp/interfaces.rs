@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
 use if_addrs::IfAddr;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use weft_machine::{InterfaceKind, Machine};
 
 /// An address of this node.
 #[derive(Clone)]
@@ -46,6 +47,25 @@ fn is_within(address: IpAddr, subnet: IpAddr, prefix: u32) -> bool {
         _ => return false,
     };
     differing.leading_zeros() >= prefix
+}
+
+/// Each interface's megabits a second. Only a card's own rate is believed: a container's reads 10,000.
+pub fn speeds(machine: &Machine) -> impl Fn(&str) -> u64 + use<> {
+    let (known, machine) = (machine.interfaces(), machine.clone());
+    move |name| match known.iter().find(|interface| interface.name == name) {
+        Some(interface) if !interface.up => 0,
+        Some(interface) => {
+            // A bond or a VLAN has the rate of the cards under it.
+            let folder = machine.path("/sys/class/net").join(name).read_dir().into_iter().flatten().flatten();
+            let mut names = folder.map(|entry| entry.file_name());
+            let is_real = match interface.kind {
+                InterfaceKind::Virtual => names.any(|name| name.as_encoded_bytes().starts_with(b"lower_")),
+                kind => kind != InterfaceKind::Bridge,
+            };
+            if is_real { interface.gigabits.map_or(2, |gigabits| (gigabits * 1e3) as u64) } else { 1 }
+        }
+        None => 1,
+    }
 }
 
 /// The addresses to tell other nodes, best first: those that `wanted` lists, or else all, by `speed`.

@@ -11,7 +11,7 @@ mod wire;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -19,6 +19,7 @@ use std::time::{Duration, Instant};
 use rustix::event::epoll::EventFlags;
 use weft_host::process::spawn_unsignalled;
 use weft_host::settings::Settings;
+use weft_machine::Machine;
 
 use self::connection::Connection;
 use self::doorman::{Doorman, News, Order};
@@ -70,6 +71,8 @@ pub(crate) struct Tcp {
     interfaces: Vec<Interface>,
     timeout: Duration,
     checked: Instant,
+    /// Connections to close at the next check.
+    closing: Vec<TcpStream>,
     orders: Sender<Order>,
     news: Mailbox<News>,
     /// The connections of ranks that this one has yet to add.
@@ -95,6 +98,7 @@ impl Tcp {
             interfaces,
             timeout,
             checked: Instant::now(),
+            closing: Vec::new(),
             orders,
             news,
             early: Vec::new(),
@@ -107,7 +111,9 @@ impl Tcp {
     /// Listens on the interfaces that are `wanted`, or with `None` for this node alone. Returns where.
     pub fn listen(&mut self, wanted: Option<&str>) -> io::Result<Vec<SocketAddr>> {
         let addresses = match wanted {
-            Some(wanted) => interfaces::offer(&self.interfaces, wanted, |_| 0)?,
+            Some(wanted) => {
+                interfaces::offer(&self.interfaces, wanted, interfaces::speeds(&Machine::this()))?
+            }
             None => vec![Ipv4Addr::LOCALHOST.into()],
         };
         let listener = interfaces::listen(match addresses[..] {
@@ -139,6 +145,24 @@ impl Tcp {
         self.poller.watch(guest, GUEST)
     }
 
+    /// Undoes [`host`](Self::host).
+    pub fn evict(&self, guest: impl AsFd) {
+        self.poller.forget(guest);
+    }
+
+    /// The peers to which there is a connection.
+    pub fn open(&self) -> &[PeerId] {
+        &self.open
+    }
+
+    pub fn host_of(&self, peer: PeerId) -> &str {
+        self.peers[peer as usize].contact.as_ref().map_or("", |contact| &contact.host)
+    }
+
+    pub fn is_lost(&self, peer: PeerId) -> bool {
+        matches!(self.peers[peer as usize].state, State::Lost)
+    }
+
     pub fn events(&self) -> BorrowedFd<'_> {
         self.poller.descriptor()
     }
@@ -152,7 +176,7 @@ impl Tcp {
 
     fn adopt(&mut self, (name, outcome): News) {
         let Some(&peer) = self.by_name.get(&name) else { return self.early.push((name, outcome)) };
-        if matches!(self.peers[peer as usize].state, State::Lost) {
+        if self.is_lost(peer) {
             return;
         }
         match outcome.and_then(|stream| self.poller.watch(&stream, peer.into()).map(|()| stream)) {
@@ -177,6 +201,15 @@ impl Tcp {
             self.lost.push((peer, io::Error::other(cause(&contact.host))));
         }
         self.abandon(peer);
+    }
+
+    /// As [`lose`](Self::lose), for a cause that only this side knows. The connection stays open a moment
+    /// longer, or the peer would be the first to end the job, saying only that it had closed.
+    pub fn give_up(&mut self, peer: PeerId, cause: impl FnOnce(&str) -> String) {
+        let kept = self.connection(peer).and_then(|connection| connection.stream.try_clone().ok());
+        self.closing.extend(kept);
+        self.checked = Instant::now();
+        self.lose(peer, cause);
     }
 
     fn lose_to_silence(&mut self, peer: PeerId) {
@@ -205,17 +238,22 @@ impl Tcp {
         }
     }
 
-    /// Calls the peer if need be.
+    /// Whether there is a connection. If there has been none, this calls the peer.
+    pub fn reaches(&mut self, peer: PeerId) -> bool {
+        let Peer { state, contact } = &mut self.peers[peer as usize];
+        if let (State::Idle, Some(contact)) = (&state, contact) {
+            let addresses = interfaces::candidates(&self.interfaces, &contact.addresses);
+            self.orders.send(Order::Call(contact.identity, addresses));
+            *state = State::Calling;
+        }
+        matches!(state, State::Open(_))
+    }
+
     pub fn has_room(&mut self, peer: PeerId, bytes: usize) -> bool {
-        match &mut self.peers[peer as usize] {
-            Peer { state: State::Open(connection), .. } => connection.has_room(bytes, self.polls),
-            Peer { state: state @ State::Idle, contact: Some(contact) } => {
-                let addresses = interfaces::candidates(&self.interfaces, &contact.addresses);
-                self.orders.send(Order::Call(contact.identity, addresses));
-                *state = State::Calling;
-                false
-            }
-            Peer { state, .. } => matches!(state, State::Lost),
+        let polls = self.polls;
+        match self.connection(peer) {
+            Some(connection) => connection.has_room(bytes, polls),
+            None => self.reaches(peer) || self.is_lost(peer),
         }
     }
 
@@ -341,6 +379,7 @@ impl Tcp {
         let moved = self.attend();
         if self.checked.elapsed() >= CHECK_INTERVAL {
             self.checked = Instant::now();
+            self.closing.clear();
             for peer in self.open.clone() {
                 let timeout = self.timeout;
                 if self.connection(peer).is_some_and(|open| health::is_silent(&open.stream, timeout)) {

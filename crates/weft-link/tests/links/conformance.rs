@@ -1,12 +1,14 @@
 //! What every link must do.
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use weft_host::settings::LinkChoice;
 use weft_link::shm::ShmLink;
 use weft_link::sim::Network;
 use weft_link::span::Reach;
 use weft_link::{AnyLink, FRAME, Link, PeerId, Secret};
 
-use crate::support::{SECRET, deliver, eventually, introduce, job, pattern, span, take, tcp};
+use crate::fabrics::on_each_build;
+use crate::support::{SECRET, deliver, eventually, introduce, job, network, pattern, span, take, tcp};
 
 fn shm() -> impl FnMut(Secret) -> AnyLink {
     |secret| AnyLink::Shm(ShmLink::new(secret, true).unwrap())
@@ -15,7 +17,7 @@ fn shm() -> impl FnMut(Secret) -> AnyLink {
 /// Two nodes, which take the ranks in turn.
 fn nodes() -> impl FnMut(Secret) -> AnyLink {
     let mut nodes = [0, 1].into_iter().cycle();
-    move |secret| AnyLink::Span(span(secret, nodes.next().unwrap(), Reach::Network).into())
+    move |secret| span(LinkChoice::Tcp, secret, nodes.next().unwrap(), Reach::Network)
 }
 
 fn sim() -> impl FnMut(Secret) -> AnyLink {
@@ -41,7 +43,7 @@ fn fill(sender: &mut AnyLink, len: usize) -> u32 {
 }
 
 /// Two ranks of which the first has reached the second.
-fn pair(make: impl FnMut(Secret) -> AnyLink) -> [AnyLink; 2] {
+pub fn pair(make: impl FnMut(Secret) -> AnyLink) -> [AnyLink; 2] {
     let [mut sender, mut receiver] = job(make);
     deliver(&mut sender, (1, &mut receiver), [0; 3], &[]);
     eventually(|| take(&mut receiver, None));
@@ -119,8 +121,11 @@ fn the_peer_table_grows_while_in_use(mut make: impl FnMut(Secret) -> AnyLink) {
 fn a_sleeper_is_woken_by_a_frame_and_by_room(make: impl FnMut(Secret) -> AnyLink) {
     let [mut sender, mut receiver] = pair(make);
     while receiver.service().unwrap() {}
-    receiver.set_sleeping(true);
-    assert!(!is_signalled(&receiver, 0));
+    // A fabric may want another look before it lets a rank sleep.
+    eventually(|| {
+        receiver.set_sleeping(true);
+        (!is_signalled(&receiver, 0)).then_some(())
+    });
     eventually(|| sender.send(1, [0; 3], &[]).then_some(()));
     assert!(is_signalled(&receiver, 100));
 
@@ -147,7 +152,19 @@ fn a_rank_with_another_secret_is_not_heard(mut make: impl FnMut(Secret) -> AnyLi
 macro_rules! on_links {
     ($($test:ident: $($link:ident),+;)*) => {$(
         mod $test {
+            use super::*;
+
             $(#[test] fn $link() { super::$test(super::$link()) })+
+
+            #[test]
+            fn ucx() {
+                on_each_build(LinkChoice::Ucx, |link| super::$test(network(link)));
+            }
+
+            #[test]
+            fn ofi() {
+                on_each_build(LinkChoice::Ofi, |link| super::$test(network(link)));
+            }
         }
     )*};
 }

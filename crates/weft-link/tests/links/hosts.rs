@@ -8,27 +8,14 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::{UnshareFlags, move_into_link_name_space, unshare_unsafe};
 use weft_host::settings::Settings;
-use weft_link::node::{NodeKey, host_name};
+use weft_link::node::NodeKey;
 use weft_link::span::{Reach, SpanLink};
 use weft_link::{AnyLink, FRAME, Link};
+use weft_machine::host_name;
 
-use crate::support::{SECRET, deliver, eventually, introduce, pattern, take};
+use crate::support::{SECRET, deliver, eventually, introduce, isolated, pattern, take};
 
-const INSIDE: &str = "WEFT_TEST_IN_NAMESPACE";
 const TIMEOUT: u16 = 3;
-
-/// Runs the calling test again as the root of new namespaces, where it may make networks.
-fn isolated(test: fn()) {
-    if std::env::var_os(INSIDE).is_some() {
-        return test();
-    }
-    let mut again = Command::new("unshare");
-    again.args(["--user", "--map-root-user", "--net"]).arg(std::env::current_exe().unwrap());
-    let output = again.args(["--exact", std::thread::current().name().unwrap()]).env(INSIDE, "1").output();
-    let output = output.unwrap();
-    let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-    assert!(output.status.success() && out.contains("1 passed"), "{out}{errors}");
-}
 
 struct Host(File);
 
@@ -114,7 +101,7 @@ fn loss(link: &mut AnyLink, mut work: impl FnMut(&mut AnyLink)) -> String {
 
 #[test]
 fn a_namespace_is_a_node_and_its_bridges_and_dead_ends_are_passed_over() {
-    isolated(|| {
+    isolated(&[], || {
         let [a, b] = [Host::new(), Host::new()];
         [&a, &b].iter().for_each(|host| host.bridge("docker0", "172.17.0.1/16"));
         b.bridge("pods", "10.244.2.1/24");
@@ -131,7 +118,7 @@ fn a_namespace_is_a_node_and_its_bridges_and_dead_ends_are_passed_over() {
 
 #[test]
 fn ipv6_serves_alone_and_a_setting_names_the_interface() {
-    isolated(|| {
+    isolated(&[], || {
         let [a, b] = [Host::new(), Host::new()];
         a.cable(&b, "six", ["fd01::1/64", "fd01::2/64"]);
         assert_eq!(reach(&mut introduce([a.rank(""), b.rank("")])), "fd01::2");
@@ -144,7 +131,7 @@ fn ipv6_serves_alone_and_a_setting_names_the_interface() {
 
 #[test]
 fn a_firewall_is_reported_with_the_host_and_the_address() {
-    isolated(|| {
+    isolated(&[], || {
         let [a, b] = two_hosts();
         a.drop_packets("eth", "10.0.0.2");
         let [mut caller, _called] = introduce([a.rank(""), b.rank("")]);
@@ -158,7 +145,7 @@ fn a_firewall_is_reported_with_the_host_and_the_address() {
 
 #[test]
 fn a_partition_is_reported_to_a_sender_and_to_a_rank_that_only_waits() {
-    isolated(|| {
+    isolated(&[], || {
         let [a, b] = two_hosts();
         let mut pairs = [(); 2].map(|()| introduce([a.rank(""), b.rank("")]));
         pairs.iter_mut().for_each(|pair| drop(reach(pair)));
@@ -172,7 +159,7 @@ fn a_partition_is_reported_to_a_sender_and_to_a_rank_that_only_waits() {
 
 #[test]
 fn a_rank_that_computes_with_its_socket_full_is_not_lost() {
-    isolated(|| {
+    isolated(&[], || {
         let [a, b] = two_hosts();
         let [mut sender, mut busy] = introduce([a.rank(""), b.rank("")]);
         let (start, mut sent) = (Instant::now(), 0);

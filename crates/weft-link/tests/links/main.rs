@@ -1,6 +1,7 @@
 //! The links, driven directly.
 
 mod conformance;
+mod fabrics;
 mod hosts;
 mod strangers;
 mod support;

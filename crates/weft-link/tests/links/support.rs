@@ -1,23 +1,48 @@
 //! Making links, and moving frames over them from one thread.
 
+use std::ffi::OsStr;
+use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use weft_host::settings::Settings;
+use weft_host::settings::{LinkChoice, Settings};
 use weft_link::node::NodeKey;
 use weft_link::span::{Reach, SpanLink};
 use weft_link::{AnyLink, Header, Link, Notice, PeerId, Secret};
 
 pub const SECRET: Secret = [7; 32];
 
+pub const INSIDE: &str = "WEFT_TEST_IN_NAMESPACE";
+/// A container may forbid a new sysfs. The old one then lists interfaces that cannot be opened.
+const PREPARE: &str = r#"mount -t sysfs sysfs /sys; ip link set lo up && exec "$@""#;
+
 /// A rank that claims to be on `node`, and listens on the loopback interface.
-pub fn span(secret: Secret, node: u8, reach: Reach) -> SpanLink {
-    let settings = Settings { interfaces: "lo".into(), ..Settings::default() };
-    SpanLink::new(secret, NodeKey::of(&[node]), reach, &settings).unwrap()
+pub fn span(link: LinkChoice, secret: Secret, node: u8, reach: Reach) -> AnyLink {
+    let settings = Settings { link, interfaces: "lo".into(), ..Settings::default() };
+    AnyLink::Span(SpanLink::new(secret, NodeKey::of(&[node]), reach, &settings).unwrap().into())
+}
+
+/// Makes ranks that use this network for everything.
+pub fn network(link: LinkChoice) -> impl FnMut(Secret) -> AnyLink {
+    move |secret| span(link, secret, 0, Reach::Loopback)
 }
 
 pub fn tcp() -> impl FnMut(Secret) -> AnyLink {
-    |secret| AnyLink::Span(span(secret, 0, Reach::Loopback).into())
+    network(LinkChoice::Tcp)
+}
+
+/// Runs the calling test in a new process with these variables, where it is the root of a network namespace
+/// that has only its loopback interface.
+pub fn isolated(variables: &[(&str, &OsStr)], test: impl FnOnce()) {
+    if std::env::var_os(INSIDE).is_some() {
+        return test();
+    }
+    let mut again = Command::new("unshare");
+    again.args(["--user", "--map-root-user", "--net", "--mount", "sh", "-c", PREPARE, "sh"]);
+    again.arg(std::env::current_exe().unwrap()).args(["--exact", std::thread::current().name().unwrap()]);
+    let output = again.env(INSIDE, "1").envs(variables.iter().copied()).output().unwrap();
+    let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success() && out.contains("1 passed"), "with {variables:?}: {out}{errors}");
 }
 
 pub fn introduce<const N: usize>(mut links: [AnyLink; N]) -> [AnyLink; N] {

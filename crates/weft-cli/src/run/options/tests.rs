@@ -56,7 +56,7 @@ fn mistakes_name_the_option() {
         ("-n", "-n: a value is missing"),
         ("-n 0 a", "-n: \"0\" is not a whole number from 1 to 16384"),
         ("-np ./a.out", "-np: \"./a.out\" is not a whole number"),
-        ("--link udp a", "--link: \"udp\" is not valid: expected one of auto, shm, tcp"),
+        ("--link udp a", "--link: \"udp\" is not valid: expected one of auto, shm, tcp, ucx, ofi"),
         ("--timeout nan a", "--timeout: \"nan\" is not a number of seconds"),
         ("--bind-to disk a", "--bind-to: \"disk\" is not one of"),
         ("--mps=1 a", "--mps takes no value"),
