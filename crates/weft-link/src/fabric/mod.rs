@@ -32,8 +32,11 @@ use crate::{Frame, Header, Notice, PeerId, Secret};
 
 /// The longest payload. A longer message is worth a rendezvous, after which it is not copied.
 pub const LONGEST: usize = 32 << 10;
-/// A frame starts with its pass, its number and its header.
-const PREFIX: usize = 8 + 4 + size_of::<Header>();
+/// A frame starts with a word of its number and its pass, and then its header. With that little, a message
+/// of one number still fits a cache line of UCX's.
+const PREFIX: usize = 8 + size_of::<Header>();
+/// Frames overtake each other by no more than there are buffers, so the low bits of a number are enough.
+const NUMBER_BITS: u32 = u16::BITS;
 const FRAME_TAG: u64 = 0;
 /// How many buffers await frames.
 const RECEIVES: usize = 32;
@@ -80,7 +83,7 @@ struct Peer {
     received: u32,
     errands: u32,
     /// Frames that have overtaken another, by number.
-    early: Vec<(u32, Arrival)>,
+    early: Vec<(u16, Arrival)>,
     arrivals: VecDeque<Arrival>,
     is_queued: bool,
     is_lost: bool,
@@ -119,7 +122,7 @@ fn secret_number(secret: &Secret, purpose: &[u8]) -> u64 {
 
 /// Stands for a sender and a receiver of one job.
 fn pass(from: &Identity, to: &Identity) -> u64 {
-    secret_number(&to.secret, &[&b"pass"[..], &from.name, &to.name].concat())
+    secret_number(&to.secret, &[&b"pass"[..], &from.name, &to.name].concat()) >> NUMBER_BITS
 }
 
 impl Fabric {
@@ -239,12 +242,12 @@ impl Fabric {
 
     /// Queues a frame in its sender's order, and drops anything that is not a peer's.
     fn accept(&mut self, slot: Slot, len: usize) {
-        let pass = u64::from_le_bytes(slot.bytes.as_chunks().0[0]);
-        let Some(&peer) = self.by_pass.get(&pass).filter(|_| len >= PREFIX) else {
+        let first = u64::from_le_bytes(slot.bytes.as_chunks().0[0]);
+        let Some(&peer) = self.by_pass.get(&(first >> NUMBER_BITS)).filter(|_| len >= PREFIX) else {
             return self.waiting.push_back(Task::Receiving(slot));
         };
-        let ([number], state) = (words(&slot.bytes[8..]), self.peer(peer));
-        if number != state.received && !state.is_lost {
+        let (number, state) = (first as u16, self.peer(peer));
+        if number != state.received as u16 && !state.is_lost {
             return state.early.push((number, Arrival::Frame(slot, len)));
         }
         let mut next = Some(Arrival::Frame(slot, len));
@@ -252,7 +255,10 @@ impl Fabric {
             self.deliver(peer, arrival);
             let Peer { early, received, .. } = self.peer(peer);
             *received = received.wrapping_add(1);
-            next = early.iter().position(|(number, _)| number == received).map(|at| early.swap_remove(at).1);
+            next = early
+                .iter()
+                .position(|&(number, _)| number == *received as u16)
+                .map(|at| early.swap_remove(at).1);
         }
     }
 
@@ -287,9 +293,8 @@ impl Fabric {
         let send = Operation::Send(self.endpoint(peer)?, FRAME_TAG);
         let mut slot = self.spare.pop().map_or_else(|| self.new_slot(), Ok)?;
         let &mut Peer { pass, sent, .. } = self.peer(peer);
-        slot.bytes[..8].copy_from_slice(&pass.to_le_bytes());
-        let words = [sent, header[0], header[1], header[2]].map(u32::to_le_bytes);
-        slot.bytes[8..PREFIX].copy_from_slice(words.as_flattened());
+        slot.bytes[..8].copy_from_slice(&(pass << NUMBER_BITS | u64::from(sent as u16)).to_le_bytes());
+        slot.bytes[8..PREFIX].copy_from_slice(header.map(u32::to_le_bytes).as_flattened());
         slot.bytes[PREFIX..][..payload.len()].copy_from_slice(payload);
         // SAFETY: the task keeps the slot until the operation is over.
         let started = unsafe {
@@ -334,7 +339,7 @@ impl Fabric {
     /// The oldest frame from `peer` that a poll has found.
     pub(crate) fn frame(&mut self, peer: PeerId) -> Option<Frame> {
         let (header, payload) = match self.peer(peer).arrivals.front()? {
-            Arrival::Frame(slot, len) => (words(&slot.bytes[12..]), &slot.bytes[PREFIX..*len]),
+            Arrival::Frame(slot, len) => (words(&slot.bytes[8..]), &slot.bytes[PREFIX..*len]),
             Arrival::Done(ticket) => (Notice::done(*ticket), &[][..]),
         };
         Some(Frame { peer, header, payload })

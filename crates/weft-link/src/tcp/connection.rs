@@ -3,9 +3,11 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::net::TcpStream;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags};
 
+use super::health::set_option;
 use super::pace::Pace;
 use super::wire::{self, Inbox};
 use crate::{FRAME, Header};
@@ -20,8 +22,8 @@ pub struct Connection {
     /// The frames in the outbox that no write has been tried for.
     gathered: u32,
     pub is_gathering: bool,
-    /// The socket is full. Nothing is written until it reports room, which it does once there is plenty,
-    /// so that few long frames are cut short and have their rest copied.
+    /// The socket is full, or nearly. Nothing is written until it reports room, which it does once there is
+    /// plenty, so that few long frames are cut short and have their rest copied.
     pub is_blocked: bool,
     /// Whether it is in the link's queue of connections that have a frame.
     pub is_queued: bool,
@@ -30,6 +32,9 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(stream: TcpStream) -> Self {
+        // A longer queue only pushes the data out of the cache. Unlike a limit on the whole buffer, this leaves
+        // a far or fast network all that it can have in flight. The socket reports room at half of it.
+        set_option(&stream, libc::TCP_NOTSENT_LOWAT, 2 * wire::LONGEST as i32);
         Self {
             stream,
             inbox: Inbox::default(),
@@ -84,8 +89,13 @@ impl Connection {
         let rest = &more[written.saturating_sub(self.outbox.len())..];
         self.outbox.drain(..written.min(self.outbox.len()));
         self.outbox.extend_from_slice(rest);
-        self.is_blocked = !self.outbox.is_empty();
+        self.is_blocked = !self.outbox.is_empty() || more.len() >= wire::LONGEST / 4 && !self.is_writable();
         self.pace.wrote(polls, std::mem::take(&mut self.gathered));
+    }
+
+    /// Whether the socket would take the longest frame whole.
+    fn is_writable(&self) -> bool {
+        poll(&mut [PollFd::new(&self.stream, PollFlags::OUT)], Some(&Timespec::default())) != Ok(0)
     }
 
     /// Reads what has arrived, unless a frame is waiting. An error means that the stream is over.

@@ -26,12 +26,14 @@ pub fn watch(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     sockopt::set_tcp_keepintvl(stream, Duration::from_secs(interval))?;
     sockopt::set_tcp_keepcnt(stream, probes)?;
     sockopt::set_socket_keepalive(stream, true)?;
-    let millis = interval as libc::c_int * 1000;
-    // SAFETY: the option is an integer. An older kernel refuses it, and only notices one case later.
-    unsafe {
-        libc::setsockopt(stream.as_raw_fd(), libc::IPPROTO_TCP, TCP_RTO_MAX_MS, (&raw const millis).cast(), 4)
-    };
+    set_option(stream, TCP_RTO_MAX_MS, interval as i32 * 1000);
     Ok(())
+}
+
+/// Sets one of TCP's options, if this kernel has it.
+pub fn set_option(stream: &TcpStream, option: libc::c_int, value: libc::c_int) {
+    // SAFETY: the call reads the four bytes of `value`.
+    unsafe { libc::setsockopt(stream.as_raw_fd(), libc::IPPROTO_TCP, option, (&raw const value).cast(), 4) };
 }
 
 /// Whether the other kernel has ignored ours for `timeout`. Ours sends no keep-alive while it has data to
