@@ -70,7 +70,7 @@ fn host_names_do_not_split_a_node() {
 }
 
 /// A job on two nodes that have only a loopback interface, for a library that would listen on any.
-fn with_library(link: &str, ranks: u32, program: &Program) -> Command {
+pub fn with_library(link: &str, ranks: u32, program: &Program) -> Command {
     let (inner, mut job) = (on_two_nodes(link, ranks, program), Command::new("unshare"));
     let prepare = r#"mount -t sysfs sysfs /sys; ip link set lo up && exec "$@""#;
     job.args(["--map-root-user", "--net", "--mount", "sh", "-c", prepare, "sh"]);
@@ -78,13 +78,21 @@ fn with_library(link: &str, ranks: u32, program: &Program) -> Command {
     job
 }
 
-fn is_installed(library: &str) -> bool {
+/// The links whose libraries are installed.
+pub fn libraries() -> Vec<&'static str> {
     let known = Command::new("/sbin/ldconfig").arg("-p").output().unwrap();
-    let is_known = String::from_utf8_lossy(&known.stdout).contains(library);
-    if !is_known {
-        eprintln!("skipped: there is no {library}");
-    }
-    is_known
+    let is_installed = |&(_, file): &(&str, &str)| {
+        let is_known = String::from_utf8_lossy(&known.stdout).contains(file);
+        if !is_known {
+            eprintln!("skipped: there is no {file}");
+        }
+        is_known
+    };
+    [("ucx", "libucp.so.0"), ("ofi", "libfabric.so.1")]
+        .into_iter()
+        .filter(is_installed)
+        .map(|(link, _)| link)
+        .collect()
 }
 
 #[test]
@@ -94,16 +102,11 @@ fn programs_pass_over_ucx_and_libfabric() {
     let mut programs = Vec::from(mpi.map(|name| (Program::build(name, "standard"), 3)));
     programs.push((Program::compile("oshcc", "shmem/access.c", &[]), 2));
     let fatal = Program::build("promises/fatal", "standard");
-    for (link, library) in [("ucx", "libucp.so.0"), ("ofi", "libfabric.so.1")] {
-        if is_installed(library) {
-            for (program, ranks) in &programs {
-                succeed(
-                    with_library(link, *ranks, program).env("SHMEM_SYMMETRIC_SIZE", "64M"),
-                    &passed(*ranks),
-                );
-            }
-            fail(with_library(link, 3, &fatal).arg("killed"), &["rank 1", "SIGKILL"]);
+    for link in libraries() {
+        for (program, ranks) in &programs {
+            succeed(with_library(link, *ranks, program).env("SHMEM_SYMMETRIC_SIZE", "64M"), &passed(*ranks));
         }
+        fail(with_library(link, 3, &fatal).arg("killed"), &["rank 1", "SIGKILL"]);
     }
 }
 

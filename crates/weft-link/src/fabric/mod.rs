@@ -7,6 +7,7 @@
 mod choice;
 mod direct;
 mod layout;
+mod loss;
 mod ofi;
 mod sleep;
 mod transport;
@@ -15,7 +16,6 @@ mod ucx;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
@@ -42,8 +42,6 @@ const FRAME_TAG: u64 = 0;
 const RECEIVES: usize = 32;
 /// How many frames to one peer the transport may hold, so that a busy peer takes no more buffers.
 const SENDS: u32 = 16;
-/// How long a transport gets to let go of a lost peer's memory.
-const LETTING_GO: Duration = Duration::from_secs(2);
 
 /// A frame's memory.
 struct Slot {
@@ -371,43 +369,5 @@ impl Fabric {
 
     pub(crate) fn is_flushed(&self) -> bool {
         self.unfinished == 0
-    }
-
-    /// A peer with which an operation has failed.
-    pub(crate) fn take_failed(&mut self) -> Option<(PeerId, io::Error)> {
-        self.failed.pop()
-    }
-
-    /// Sends no more to a peer, and gets back the memory that was lent for it.
-    pub(crate) fn abandon(&mut self, peer: PeerId) {
-        let state = self.peer(peer);
-        let old =
-            std::mem::replace(state, Peer { is_lost: true, is_queued: state.is_queued, ..Peer::default() });
-        self.unfinished -= old.sending + old.errands;
-        old.endpoint.inspect(|&endpoint| self.transport.disconnect(endpoint));
-        for arrival in old.arrivals.into_iter().chain(old.early.into_iter().map(|(_, arrival)| arrival)) {
-            self.discard(arrival);
-        }
-        let is_its = |task: &Task| matches!(task, Task::Running(errand) if errand.peer == peer);
-        self.tasks
-            .iter()
-            .filter(|(_, task)| is_its(task))
-            .for_each(|(number, _)| self.transport.cancel(number));
-        let start = Instant::now();
-        while self.tasks.iter().any(|(_, task)| is_its(task)) && start.elapsed() < LETTING_GO {
-            self.poll();
-        }
-    }
-}
-
-impl Drop for Fabric {
-    fn drop(&mut self) {
-        let endpoints = self.peers.iter_mut().flatten().filter_map(|peer| peer.endpoint.take());
-        endpoints.for_each(|endpoint| self.transport.disconnect(endpoint));
-        self.tasks.iter().for_each(|(number, _)| self.transport.cancel(number));
-        let start = Instant::now();
-        while self.tasks.len() > self.ended.len() && start.elapsed() < LETTING_GO {
-            self.transport.poll(&mut self.ended);
-        }
     }
 }

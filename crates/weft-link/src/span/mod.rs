@@ -4,6 +4,7 @@
 //! Every peer has the same id in each part. The shared-memory part keeps the roster, and carries what a
 //! rank sends to itself.
 
+mod explain;
 mod farewell;
 mod whereabouts;
 mod widen;
@@ -159,42 +160,6 @@ impl SpanLink {
     #[inline]
     pub fn fabric(&mut self, peer: Option<PeerId>) -> Option<&mut Fabric> {
         self.fabric.as_mut().filter(|_| peer.is_none_or(|peer| self.routes[peer as usize] == Route::Fabric))
-    }
-
-    /// What carries a peer's frames, as `WEFT_LINK` names it, and why.
-    pub fn carrier(&self, peer: PeerId) -> (&'static str, &str) {
-        match (self.route(peer), &self.fabric) {
-            (Route::Shm, _) => ("shm", "the ranks share a node"),
-            (Route::Fabric, Some(fabric)) => (fabric.library().word(), &self.reason),
-            (_, Some(_)) => {
-                ("tcp", "the peer is of another job, or has no RDMA network in common with this rank")
-            }
-            (_, None) => ("tcp", &self.reason),
-        }
-    }
-
-    /// What rank `me` should tell the user once the job's ranks have been added. If some RDMA card is not
-    /// used, one rank has something.
-    pub fn remark(&self, me: PeerId) -> Option<String> {
-        let host = (self.speaker == (self.own.card, me)).then_some(&self.own.host)?;
-        if let Some(card) = &self.idle_card {
-            return Some(format!(
-                "{host} has the RDMA card {card}, but the job does not use it: {}",
-                self.reason
-            ));
-        }
-        let fabric = self.fabric.as_ref().filter(|fabric| fabric.abilities().rdma)?;
-        let other = self.tcp.host_of(self.routes.iter().position(|&route| route == Route::Tcp)? as PeerId);
-        let library = fabric.library();
-        Some(format!(
-            "{host} has an RDMA card, but reaches {other} by TCP, because {library} finds no card there; \
-             run on nodes that are alike"
-        ))
-    }
-
-    /// The other end of the TCP connection with a peer, if there is one.
-    pub fn path(&self, peer: PeerId) -> Option<std::net::SocketAddr> {
-        self.tcp.path(peer)
     }
 
     /// A frame that has been read from the network already.

@@ -5,6 +5,7 @@ mod doorman;
 pub mod handshake;
 mod health;
 pub mod interfaces;
+mod loss;
 mod mail;
 mod pace;
 mod wire;
@@ -32,7 +33,6 @@ use crate::{Frame, Header, PeerId};
 
 /// Up to this many connections are read in turn. Asking which is ready would add a system call to each frame.
 const READ_IN_TURN: usize = 2;
-const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// The token of descriptors that are watched only so that they wake a sleeper.
 const GUEST: u64 = LISTENER - 1;
 
@@ -193,39 +193,6 @@ impl Tcp {
         }
     }
 
-    /// Closes the connection, and reports a cause that names the peer's host.
-    pub fn lose(&mut self, peer: PeerId, cause: impl FnOnce(&str) -> String) {
-        if let Peer { contact: Some(contact), state: State::Idle | State::Calling | State::Open(_) } =
-            &self.peers[peer as usize]
-        {
-            self.lost.push((peer, io::Error::other(cause(&contact.host))));
-        }
-        self.abandon(peer);
-    }
-
-    /// As [`lose`](Self::lose), for a cause that only this side knows. The connection stays open a moment
-    /// longer, or the peer would be the first to end the job, saying only that it had closed.
-    pub fn give_up(&mut self, peer: PeerId, cause: impl FnOnce(&str) -> String) {
-        let kept = self.connection(peer).and_then(|connection| connection.stream.try_clone().ok());
-        self.closing.extend(kept);
-        self.checked = Instant::now();
-        self.lose(peer, cause);
-    }
-
-    fn lose_to_silence(&mut self, peer: PeerId) {
-        let seconds = self.timeout.as_secs();
-        self.lose(peer, |host| format!("{host} has not answered for {seconds} s; it is down, or cut off"));
-    }
-
-    pub fn abandon(&mut self, peer: PeerId) {
-        if let State::Open(connection) = std::mem::replace(&mut self.peers[peer as usize].state, State::Lost)
-        {
-            self.poller.forget(&connection.stream);
-            self.blocked -= usize::from(connection.is_blocked);
-            self.open.retain(|&other| other != peer);
-        }
-    }
-
     /// Runs `write`, and watches the socket for room just while it is blocked.
     fn write(&mut self, peer: PeerId, write: impl FnOnce(&mut Connection, u32)) {
         let State::Open(connection) = &mut self.peers[peer as usize].state else { return };
@@ -377,21 +344,8 @@ impl Tcp {
 
     pub fn service(&mut self) -> bool {
         let moved = self.attend();
-        if self.checked.elapsed() >= CHECK_INTERVAL {
-            self.checked = Instant::now();
-            self.closing.clear();
-            for peer in self.open.clone() {
-                let timeout = self.timeout;
-                if self.connection(peer).is_some_and(|open| health::is_silent(&open.stream, timeout)) {
-                    self.lose_to_silence(peer);
-                }
-            }
-        }
+        self.check_health();
         moved
-    }
-
-    pub fn take_lost(&mut self) -> Option<(PeerId, io::Error)> {
-        self.lost.pop()
     }
 
     pub fn is_flushed(&self) -> bool {
