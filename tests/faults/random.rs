@@ -23,6 +23,7 @@ fn jobs(program: &Program, ranks: u32) -> Vec<Command> {
     };
     let mut jobs: Vec<_> = LINKS.iter().copied().map(on).collect();
     jobs.push(nodes::on_two_nodes("auto", ranks, program));
+    jobs.extend(nodes::libraries().into_iter().map(|link| nodes::with_library(link, ranks, program)));
     for setting in ["WEFT_CROSS_MEMORY", "WEFT_PROGRESS"] {
         jobs.push(on("shm"));
         jobs.last_mut().unwrap().env(setting, "off");

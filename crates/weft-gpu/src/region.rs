@@ -79,14 +79,14 @@ impl Region {
         }
     }
 
-    /// Its address, if it is one run of bytes.
-    pub fn address(&self) -> Option<u64> {
-        self.run(0, self.bytes).ok()?
+    /// Its address, if it is one run of bytes. It fails if that leaves the allocation.
+    pub fn address(&self) -> Result<Option<u64>, Error> {
+        self.run(0, self.bytes)
     }
 
     /// Its name for peers, if it is one run of bytes in memory that they can map.
     pub fn export(&self) -> Option<Export> {
-        let offset = self.run(0, self.bytes).ok()?? - self.allocation.base;
+        let offset = self.address().ok()?? - self.allocation.base;
         Some(self.gpu.export(&self.allocation)?.skip(offset as usize))
     }
 

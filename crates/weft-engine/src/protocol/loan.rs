@@ -38,7 +38,7 @@ impl Region {
         self.plain().map(|start| Loan { start, len, gpu: None }).or_else(|| {
             let region = self.on_gpu()?;
             let gpu: Arc<dyn fabric::Gpu> = Arc::new(Context(region.gpu().clone()));
-            Some(Loan { start: region.address()? as *mut u8, len, gpu: Some(gpu) })
+            Some(Loan { start: region.address().ok()?? as *mut u8, len, gpu: Some(gpu) })
         })
     }
 }
