@@ -298,7 +298,7 @@ impl Link for SpanLink {
     }
 
     fn service(&mut self) -> io::Result<bool> {
-        let mut moved = self.tcp.service() | self.shm.service()?;
+        let mut moved = self.tcp.service()? | self.shm.service()?;
         if let Some(fabric) = &mut self.fabric {
             moved |= fabric.poll();
             while let Some((peer, cause)) = fabric.take_failed() {

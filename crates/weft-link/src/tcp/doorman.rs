@@ -40,7 +40,7 @@ pub enum Order {
     Stop,
 }
 
-/// A peer's connection, or why there is none.
+/// A peer's connection, or why there is none. Under this rank's own name, why it can answer no call.
 pub type News = (Name, io::Result<TcpStream>);
 
 /// What a line awaits.
@@ -77,6 +77,8 @@ pub struct Doorman {
     doors: Vec<(TcpListener, Vec<IpAddr>)>,
     /// The doors are not watched until the next tick, for lack of descriptors.
     is_shut: bool,
+    /// For how many ticks a caller has been kept waiting by that.
+    shut_ticks: u32,
     lines: Slab<Line>,
     /// The lines that await a claim, oldest first, each with its age in ticks.
     strangers: VecDeque<(usize, u32)>,
@@ -102,6 +104,7 @@ impl Doorman {
             news,
             doors: Vec::new(),
             is_shut: false,
+            shut_ticks: 0,
             lines: Slab::new(),
             strangers: VecDeque::new(),
             calls: HashMap::new(),
@@ -151,6 +154,10 @@ impl Doorman {
 
     fn tick(&mut self) {
         if self.is_shut {
+            self.shut_ticks += 1;
+            if TICK * self.shut_ticks == self.timeout {
+                self.news.send((self.own.name, Err(Errno::MFILE.into())));
+            }
             self.open_doors();
         }
         self.strangers.iter_mut().for_each(|(_, ticks)| *ticks += 1);
@@ -199,6 +206,7 @@ impl Doorman {
             let (listener, addresses) = &self.doors[door];
             let is_crowded = match listener.accept() {
                 Ok((stream, _)) => {
+                    self.shut_ticks = 0;
                     if stream.local_addr().is_ok_and(|own| addresses.contains(&own.ip().to_canonical())) {
                         // A caller that cannot be challenged is dropped, and a peer then calls again.
                         let _ = self.challenge(stream);

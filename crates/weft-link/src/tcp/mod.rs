@@ -77,6 +77,7 @@ pub(crate) struct Tcp {
     news: Mailbox<News>,
     /// The connections of ranks that this one has yet to add.
     early: Vec<News>,
+    own: Name,
     doorman: Option<JoinHandle<()>>,
     poller: Poller,
     lost: Vec<(PeerId, io::Error)>,
@@ -102,6 +103,7 @@ impl Tcp {
             orders,
             news,
             early: Vec::new(),
+            own: own.name,
             doorman: Some(spawn_unsignalled("weft-connect", move || doorman.run())?),
             poller,
             lost: Vec::new(),
@@ -342,10 +344,12 @@ impl Tcp {
         }
     }
 
-    pub fn service(&mut self) -> bool {
+    /// It fails once if calls have long gone unanswered for lack of descriptors.
+    pub fn service(&mut self) -> io::Result<bool> {
         let moved = self.attend();
         self.check_health();
-        moved
+        let failure = self.early.extract_if(.., |(name, _)| *name == self.own).next();
+        failure.map_or(Ok(moved), |(_, outcome)| outcome.map(|_| moved))
     }
 
     pub fn is_flushed(&self) -> bool {

@@ -1,12 +1,18 @@
 //! Whoever else finds a rank's TCP port.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::num::NonZeroU16;
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, setrlimit};
+use weft_host::settings::{LinkChoice, Settings};
+use weft_link::node::NodeKey;
+use weft_link::span::{Reach, SpanLink};
 use weft_link::{AnyLink, Link};
 
-use crate::support::{deliver, eventually, job, pattern, take, tcp};
+use crate::support::{deliver, eventually, isolated, job, pattern, take, tcp};
 
 /// The port of rank 0, as rank 1 finds it.
 fn port_of(host: &mut AnyLink, guest: &mut AnyLink) -> SocketAddr {
@@ -68,4 +74,20 @@ fn ranks_that_call_each_other_at_once_keep_one_connection() {
             assert!(link.take_lost().is_none());
         }
     }
+}
+
+#[test]
+fn a_rank_that_is_out_of_descriptors_says_so_rather_than_keep_a_caller_waiting() {
+    isolated(&[], || {
+        let settings =
+            Settings { link: LinkChoice::Tcp, network_timeout: NonZeroU16::MIN, ..Settings::default() };
+        let link = |secret| SpanLink::new(secret, NodeKey::here(), Reach::Loopback, &settings).unwrap();
+        let [mut host, mut guest] = job(|secret| AnyLink::Span(link(secret).into()));
+        setrlimit(Resource::Nofile, Rlimit { current: Some(128), maximum: Some(128) }).unwrap();
+        let mut files: Vec<_> = std::iter::from_fn(|| File::open("/dev/null").ok()).collect();
+        // The caller takes this one.
+        files.pop();
+        assert!(!guest.send(0, [0; 3], &[]));
+        assert_eq!(eventually(|| host.service().err()).raw_os_error(), Some(libc::EMFILE));
+    });
 }
