@@ -66,6 +66,30 @@ pub unsafe fn between_cores(from: *const u8, to: *mut u8, len: usize) {
     unsafe { ptr::copy_nonoverlapping(from, to, len) }
 }
 
+/// Copies part of a message that is too long to stay in the caches, without pushing other data out of them.
+///
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+pub unsafe fn past_caches(from: *const u8, to: *mut u8, len: usize) {
+    let head = if cfg!(target_arch = "x86_64") { to.align_offset(64).min(len) } else { len };
+    let tail = len - (len - head) % 64;
+    // SAFETY: the three parts are the caller's ranges, and the middle one is made of whole lines of `to`.
+    unsafe {
+        between_cores(from, to, head);
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+            for at in (head..tail).step_by(64) {
+                for at in [at, at + 16, at + 32, at + 48] {
+                    _mm_stream_si128(to.add(at).cast(), _mm_loadu_si128(from.add(at).cast()));
+                }
+            }
+            _mm_sfence();
+        }
+        short(from.add(tail), to.add(tail), len - tail);
+    }
+}
+
 /// As [`between_cores`], but a single word is stored once, and not by two overlapping moves. Otherwise
 /// a flag that its owner sees and resets at once could be set again.
 ///
@@ -113,10 +137,12 @@ mod tests {
     #[test]
     fn every_length_is_copied_exactly() {
         let from: Vec<u8> = (0..3000).map(|i| (i % 251) as u8 + 1).collect();
-        for len in 0..2100 {
+        for (len, copy) in
+            (0..2100).flat_map(|len| [super::words, super::past_caches].map(|copy| (len, copy)))
+        {
             let mut to = vec![0; len + 2];
             // SAFETY: both vectors hold `len` bytes past the offsets.
-            unsafe { super::words(from[3..].as_ptr(), to[1..].as_mut_ptr(), len) };
+            unsafe { copy(from[3..].as_ptr(), to[1..].as_mut_ptr(), len) };
             assert_eq!(to, [&[0], &from[3..3 + len], &[0]].concat());
         }
     }

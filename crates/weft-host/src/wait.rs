@@ -51,12 +51,6 @@ impl Backoff {
         *self = Self::new(self.crowded);
     }
 
-    /// Whether it has not looked at the clock since something happened.
-    #[inline]
-    pub fn is_fresh(&self) -> bool {
-        self.since.is_none()
-    }
-
     /// The pause that fits the time waited so far.
     #[inline]
     pub fn pause(&mut self) -> Pause {

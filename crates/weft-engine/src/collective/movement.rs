@@ -72,6 +72,12 @@ impl Plan {
         if data.len >= SCATTERED_BROADCAST && self.size > 2 {
             return self.scattered_broadcast(data, root);
         }
+        if self.is_star(data.len) {
+            return match self.rank == root {
+                true => (1..self.size).for_each(|distance| self.send(self.above(distance), data)),
+                false => self.receive(root, data),
+            };
+        }
         // A binomial tree, in which a rank's parent is the rank with its lowest bit cleared.
         let position = self.below(root);
         let reach = if position == 0 { self.size } else { 1 << position.trailing_zeros() };
@@ -152,6 +158,10 @@ impl Plan {
         }
         let (rank, size) = (self.rank, self.size);
         let own = own.unwrap_or(blocks.of(rank));
+        if let (Places::Even(first), true) = (blocks, self.is_star(blocks.of(0).len * size as usize)) {
+            let all = Place { len: first.len * size as usize, ..first };
+            return self.star(own, all, |plan| plan.gather(Some(own), blocks));
+        }
         if size > 1 {
             self.send(self.below(1), own);
         }
@@ -200,8 +210,14 @@ impl Plan {
         }
     }
 
-    /// In each round the ranks pair off and swap blocks, so one block of scratch is enough.
+    /// Short blocks are set aside all at once. Otherwise the ranks pair off in each round and swap blocks,
+    /// so one block of scratch is enough.
     pub fn alltoall_in_place(&mut self, blocks: Places) {
+        if let Places::Even(first @ Place { len: ..=STAR_BYTES, .. }) = blocks {
+            let copy = self.scratch(first.len * self.size as usize);
+            self.copy(Place { len: copy.len, ..first }, copy);
+            return self.alltoall(Places::Even(copy.part(0, first.len)), blocks);
+        }
         let spare = self.scratch((0..self.size).map(|rank| blocks.of(rank).len).max().unwrap_or(0));
         for round in 0..self.size {
             let partner = (round + self.size - self.rank) % self.size;

@@ -251,6 +251,9 @@ impl Plan {
             return self.reduce_scatter_over(&nodes, input, output, starts);
         }
         let tree = Tree::new(self.size, 0);
+        if self.is_star(input.len) {
+            return self.reduce_scatter_at_first(tree, input, output, starts);
+        }
         let keeps_own = tree.pairs == 0 && tree.mirror(self.rank) == self.rank && !overlaps;
         let sum = self.scratch(if keeps_own && self.size <= 2 { 0 } else { input.len });
         let cut = |segment: u32| starts[tree.first(segment) as usize];
@@ -267,6 +270,19 @@ impl Plan {
         if holder != self.rank {
             self.receive(holder, output);
         }
+    }
+
+    fn reduce_scatter_at_first(&mut self, tree: Tree, input: Place, output: Place, starts: &[usize]) {
+        if self.rank != 0 {
+            self.send(0, input);
+            self.wait();
+            return self.receive(0, output);
+        }
+        let sum = self.scratch(input.len);
+        self.combine_alone(tree, input, sum);
+        let block = |rank: u32| sum.part(starts[rank as usize], starts[rank as usize + 1]);
+        (1..self.size).for_each(|rank| self.send(rank, block(rank)));
+        self.copy(block(0), output);
     }
 
     /// Each round doubles the number of lower ranks whose data a rank has combined with its own. An exclusive

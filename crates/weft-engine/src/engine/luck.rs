@@ -1,31 +1,27 @@
-//! Whether spinning pays where ranks outnumber cores.
+//! Whether a blocking receive should spin where ranks outnumber cores.
 //!
-//! It does while the awaited rank is running on another core, and otherwise only keeps that rank waiting.
-//! A rank cannot see which is the case, so it goes by how its last spins ended.
+//! That pays while the sender is running on another core, and otherwise only keeps it waiting. A rank cannot
+//! see which is the case, so it goes by how its last spins ended.
 
-const FEWEST_SPINS: u32 = 48;
-const MOST_SPINS: u32 = 512;
-/// A rank that has stopped spinning tries again after this many waits.
+/// About half the time that it takes to give the core away and get it back.
+pub const SPINS: u32 = 32;
+/// A rank stops spinning after this many misses in a row, and then tries again once in a while.
+const MISSES: u32 = 2;
 const WAITS_PER_TRIAL: u32 = 16;
 
 #[derive(Default)]
 pub struct Luck {
-    spins: u32,
-    waits: u32,
+    waits_since_hit: u32,
 }
 
 impl Luck {
-    /// How many times to poll before giving the core away.
-    pub fn spins(&mut self) -> u32 {
-        self.waits = (self.waits + 1) % WAITS_PER_TRIAL;
-        if self.spins == 0 && self.waits == 0 { FEWEST_SPINS } else { self.spins }
+    /// Counts a wait, and returns whether to spin in it.
+    pub fn tries(&mut self) -> bool {
+        self.waits_since_hit = self.waits_since_hit.wrapping_add(1);
+        self.waits_since_hit <= MISSES || self.waits_since_hit.is_multiple_of(WAITS_PER_TRIAL)
     }
 
-    pub fn won(&mut self) {
-        self.spins = (self.spins + FEWEST_SPINS).min(MOST_SPINS);
-    }
-
-    pub fn lost(&mut self) {
-        self.spins = if self.spins > 2 * FEWEST_SPINS { self.spins / 2 } else { 0 };
+    pub fn hit(&mut self) {
+        self.waits_since_hit = 0;
     }
 }

@@ -165,6 +165,13 @@ impl Engine {
         if let Some(status) = from.and_then(|from| core.receive_arrived(comm, from, tag, into)) {
             return Outcome { status, ..Outcome::default() };
         }
+        let mut spins = 0..luck::SPINS;
+        if let Some(from) = from.filter(|_| self.crowded && core.luck.tries())
+            && let Some(status) = core.receive_at_once(comm, from, tag, into, || spins.next().is_some())
+        {
+            core.luck.hit();
+            return Outcome { status, ..Outcome::default() };
+        }
         let posted = core.receive_buffer(comm, from, tag, into, 0);
         drop(core);
         posted.map_or_else(

@@ -75,7 +75,7 @@ impl Engine {
     #[inline(never)]
     fn advance<'a>(&'a self, mut core: Guard<'a>, backoff: &mut Backoff) -> Guard<'a> {
         let pause = loop {
-            if core.progress() || self.crowded && backoff.is_fresh() && self.try_spinning(&mut core) {
+            if core.progress() {
                 backoff.reset();
                 break Pause::Spin;
             }
@@ -90,19 +90,6 @@ impl Engine {
         }
         self.take_pause(core, pause, backoff);
         self.visit()
-    }
-
-    /// Polls for as long as has paid lately. Returns whether anything happened.
-    #[inline(never)]
-    fn try_spinning(&self, core: &mut Core) -> bool {
-        let spins = if core.executor.has_calls() || self.core.is_wanted() { 0 } else { core.luck.spins() };
-        let moved = (0..spins).any(|_| (std::hint::spin_loop(), core.progress()).1);
-        match moved {
-            true => core.luck.won(),
-            false if spins != 0 => core.luck.lost(),
-            false => {}
-        }
-        moved
     }
 
     fn take_pause(&self, mut core: Guard<'_>, pause: Pause, backoff: &mut Backoff) {

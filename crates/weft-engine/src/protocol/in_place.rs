@@ -8,10 +8,12 @@
 //! unmatched for a while.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use weft_heap::{Heap, Mapping, Turn};
 use weft_host::copy;
 use weft_link::Link;
+use weft_machine::Machine;
 
 use super::EAGER;
 use super::frame::{decode, encode, header, kind};
@@ -26,6 +28,10 @@ const IN_PLACE: usize = 64 << 10;
 const FOLDED: usize = 8 << 10;
 /// The key under which a heap's descriptor is passed.
 const KEY: u64 = u64::from_be_bytes(*b"own heap");
+
+const SMALLEST_PAGE: usize = 4 << 10;
+
+static HAS_NUMA: LazyLock<bool> = LazyLock::new(|| Machine::this().numa_nodes().len() > 1);
 
 /// What a `HEAP` frame says.
 mod verb {
@@ -180,13 +186,15 @@ impl Core {
         let data = unsafe { bytes_at(source, len) };
         let mut read = len;
         if let Some((fold, into)) = request.fold.zip(request.region.plain()) {
-            // Peers have read the result's lines before, and a vector store would wait for each to be given up.
-            self.bounce.resize(self.bounce.len().max(FOLDED + 64), 0);
+            // The peer has the lines of both the message and the result, and vector moves would wait for each.
+            self.bounce.resize(self.bounce.len().max(2 * FOLDED + 64), 0);
             let near = self.bounce.as_mut_ptr().map_addr(|address| address.next_multiple_of(64));
             for (offset, piece) in (0..).step_by(FOLDED).zip(data.chunks(FOLDED)) {
-                // SAFETY: the piece fits the bounce buffer, and lies inside the region and the other operand.
+                // SAFETY: the piece fits the bounce buffer twice, and lies inside the region and the other operand.
                 unsafe {
-                    fold.apply(near.wrapping_sub(offset), offset, piece);
+                    let message = near.add(FOLDED);
+                    copy::between_cores(piece.as_ptr(), message, piece.len());
+                    fold.apply(near.wrapping_sub(offset), offset, bytes_at(message, piece.len()));
                     copy::between_cores(near, into.add(offset), piece.len());
                 }
             }
@@ -212,6 +220,11 @@ impl Core {
         let (peer, Transfer { end: len, partner: send, .. }) = (request.route.peer, request.transfer);
         let into = request.region.plain().filter(|_| len >= IN_PLACE)?;
         let heap = Heap::holding(into, len).filter(|heap| self.pass_heap(peer, heap))?;
+        if *HAS_NUMA {
+            // The pages belong near this rank, so it must be the first to touch them.
+            // SAFETY: each byte lies in the receive's buffer.
+            (0..len).step_by(SMALLEST_PAGE).for_each(|at| _ = unsafe { into.add(at).read_volatile() });
+        }
         let turn = heap.mapping().pieces().begin(len)?;
         let numbers = encode([turn.serial.into(), len as u64, into.addr() as u64]);
         self.send_control(peer, header(kind::HEAP, verb::INVITE, send, id.to_bits()), numbers.as_flattened());

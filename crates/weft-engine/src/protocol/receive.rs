@@ -1,6 +1,9 @@
 //! Matching arriving messages with receives, and storing their data.
 
+use std::sync::LazyLock;
+
 use weft_link::{Frame, Header, Link};
+use weft_machine::Machine;
 
 use super::ANY_PEER;
 use super::frame::{self, HAS_DATA, IS_EAGER, VOID, header, kind};
@@ -12,6 +15,14 @@ use crate::device::Source;
 use crate::matching::{ANY_TAG, Entry};
 use crate::request::{Owner, Phase, Request, Transfer};
 use crate::{Buffer, Comm, Core, Error, PeerId, RequestId, Status};
+
+/// Whether a message would push most else out of the last-level cache, and not stay there itself.
+#[inline(always)]
+fn outgrows_cache(len: usize) -> bool {
+    static CACHE: LazyLock<Option<u64>> =
+        LazyLock::new(|| Machine::this().caches().iter().filter_map(|cache| cache.bytes).max());
+    len >= 4 << 20 && CACHE.is_some_and(|cache| len as u64 >= cache / 2)
+}
 
 /// A message whose envelope has arrived.
 pub(crate) struct Arrival {
@@ -76,6 +87,9 @@ impl Request {
             unsafe { fold.apply(into, offset.min(end), data) };
         } else if self.region.plain().is_some_and(|start| data.as_ptr() == start.wrapping_add(offset)) {
             // The link has placed it.
+        } else if let Some(into) = self.region.plain().filter(|_| outgrows_cache(end)) {
+            // SAFETY: the data ends inside the region.
+            unsafe { weft_host::copy::past_caches(data.as_ptr(), into.add(offset.min(end)), data.len()) };
         } else if let Err(error) = self.region.write(offset.min(end), data) {
             self.note(error);
         }
