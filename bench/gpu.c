@@ -1,54 +1,78 @@
-/* Times send, exchange and allreduce on GPU buffers, on any CUDA-aware MPI.
+/* Times messages and collectives on GPU buffers, on any CUDA-aware MPI. An argument picks the cases whose names have it.
  *
- * Prints "case mode ranks bytes microseconds", the median over calls of the slowest rank's time.
- * In mode "repeat" calls follow each other directly. In mode "written" every rank first rewrites its
- * buffer on the GPU, as a program's kernels would; that is not timed. Every result is checked.
+ * Prints "result gpu-CASE BYTES any MICROSECONDS", the median over calls of the slowest rank's time. BYTES is a
+ * rank's longest buffer. Before each call every rank rewrites its input on the GPU, as a program's kernels would;
+ * that is not timed. Both ends of every block of the result are checked.
  *
- * The cases that start with "floor" use no MPI: each rank that would receive makes one copy within the
- * GPU and waits for it, which is one launch and the least memory traffic that the operation needs. */
+ * "gpu-floor-CASE" uses no MPI: one rank makes one copy within the GPU, with the least memory traffic that the
+ * case needs on all ranks together, and waits for it. */
 #include <mpi.h>
+#include <string.h>
 
 #include "../tests/gpu/driver.h"
 
-enum { MOST_CALLS = 400, FEWEST_CALLS = 7, WARM_CALLS = 4 };
-static const double SECONDS_PER_CASE = 0.02;
-static const size_t SIZES[] = {8, 1000, 24000, 360000, 1100000, 9000000, 64 << 20};
+#define WORLD MPI_COMM_WORLD
 
-static int rank, ranks;
-static float *mine, *result, *host;
+enum { MOST_CALLS = 200, FEWEST_CALLS = 3, WARM_CALLS = 20, LARGEST = 256 << 20, PAGE = 2 << 20 };
+static const double SECONDS_PER_CASE = 0.01;
+/* A case stops at the size whose calls take longer than this. */
+static const double SLOWEST = 0.02;
+static const size_t SIZES[] = {8, 24000, 1100000, 9000000, 64 << 20, LARGEST, 0};
+
+static int rank, ranks, count, block;
+static float *mine, *result;
+static char *spare;
+static size_t floor_bytes;
 static void *stream;
 
 static float value_of(int of) { return 1.25f + (float)of; }
+static float sum_to(int end) { return end ? sum_to(end - 1) + value_of(end - 1) : 0; }
 
-/* Half a round trip, within each pair of ranks. */
-static void ping_pong(int count) {
-  if (rank % 2 == 0) MPI_Send(mine, count, MPI_FLOAT, rank ^ 1, 0, MPI_COMM_WORLD);
-  MPI_Recv(result, count, MPI_FLOAT, rank ^ 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-  if (rank % 2 == 1) MPI_Send(mine, count, MPI_FLOAT, rank ^ 1, 0, MPI_COMM_WORLD);
+/* A round trip within each pair of ranks. */
+static void ping_pong(void) {
+  if (rank % 2 == 0) MPI_Send(mine, count, MPI_FLOAT, rank ^ 1, 0, WORLD);
+  MPI_Recv(result, count, MPI_FLOAT, rank ^ 1, 0, WORLD, MPI_STATUS_IGNORE);
+  if (rank % 2 == 1) MPI_Send(mine, count, MPI_FLOAT, rank ^ 1, 0, WORLD);
 }
 
-static void ring(int count) {
-  MPI_Sendrecv(mine, count, MPI_FLOAT, (rank + 1) % ranks, 0, result, count, MPI_FLOAT,
-               (rank + ranks - 1) % ranks, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+static void ring(void) {
+  MPI_Sendrecv(mine, count, MPI_FLOAT, (rank + 1) % ranks, 0, result, count, MPI_FLOAT, (rank + ranks - 1) % ranks,
+               0, WORLD, MPI_STATUS_IGNORE);
 }
 
-static void allreduce(int count) { MPI_Allreduce(mine, result, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD); }
+static void bcast(void) { MPI_Bcast(rank ? result : mine, count, MPI_FLOAT, 0, WORLD); }
+static void gather(void) { MPI_Gather(mine, block, MPI_FLOAT, result, block, MPI_FLOAT, 0, WORLD); }
+static void scatter(void) { MPI_Scatter(mine, block, MPI_FLOAT, result, block, MPI_FLOAT, 0, WORLD); }
+static void allgather(void) { MPI_Allgather(mine, block, MPI_FLOAT, result, block, MPI_FLOAT, WORLD); }
+static void alltoall(void) { MPI_Alltoall(mine, block, MPI_FLOAT, result, block, MPI_FLOAT, WORLD); }
+static void reduce(void) { MPI_Reduce(mine, result, count, MPI_FLOAT, MPI_SUM, 0, WORLD); }
+static void allreduce(void) { MPI_Allreduce(mine, result, count, MPI_FLOAT, MPI_SUM, WORLD); }
+static void unaligned(void) { MPI_Allreduce(mine + 1, result, count, MPI_FLOAT, MPI_SUM, WORLD); }
+static void maximum(void) { MPI_Allreduce(mine, result, count, MPI_FLOAT, MPI_MAX, WORLD); }
+static void reduce_scatter(void) { MPI_Reduce_scatter_block(mine, result, block, MPI_FLOAT, MPI_SUM, WORLD); }
+static void scan(void) { MPI_Scan(mine, result, count, MPI_FLOAT, MPI_SUM, WORLD); }
 
-static void copy(int count) {
-  CUDA(cuMemcpyDtoDAsync_v2, result, mine, count * sizeof(float), stream);
+static void bare_copy(void) {
+  if (rank != 0) return;
+  CUDA(cuMemcpyDtoDAsync_v2, spare, spare + (size_t)ranks * LARGEST, floor_bytes, stream);
   CUDA(cuStreamSynchronize, stream);
 }
 
-static void copy_in_pairs(int count) {
-  if (rank % 2) copy(count);
-}
+typedef struct {
+  const char *name;
+  void (*call)(void);
+  int trips;
+  /* The buffers that all ranks together must read and write. */
+  int traffic;
+  /* The result: its number of blocks, or -1 for the whole buffer; and the first block's value, or 0 for each giver's. */
+  int blocks;
+  float value;
+} Case;
 
-static void fill(float *buffer, float value, size_t count) {
-  union {
-    float value;
-    unsigned bits;
-  } word = {value};
-  CUDA(cuMemsetD32_v2, buffer, word.bits, count);
+static void fill(float *buffer, float value) {
+  unsigned bits;
+  memcpy(&bits, &value, sizeof bits);
+  CUDA(cuMemsetD32_v2, buffer, bits, (size_t)count + ranks);
   CUDA(cuStreamSynchronize, NULL);
 }
 
@@ -57,43 +81,51 @@ static int ascending(const void *left, const void *right) {
 }
 
 /* The median time of `calls` calls, in seconds; every rank gets the same. */
-static double median(void (*call)(int), int count, int written, int calls) {
+static double median(void (*call)(void), int calls) {
   double times[MOST_CALLS];
-  MPI_Barrier(MPI_COMM_WORLD);
   for (int i = 0; i < calls; i++) {
-    if (written) {
-      fill(mine, value_of(rank), count);
-      MPI_Barrier(MPI_COMM_WORLD);
-    }
+    fill(mine, value_of(rank));
+    MPI_Barrier(WORLD);
     double start = MPI_Wtime();
-    call(count);
+    call();
     times[i] = MPI_Wtime() - start;
-    if (written) MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Barrier(WORLD);
   }
-  MPI_Allreduce(MPI_IN_PLACE, times, calls, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  MPI_Allreduce(MPI_IN_PLACE, times, calls, MPI_DOUBLE, MPI_MAX, WORLD);
   qsort(times, calls, sizeof *times, ascending);
   return times[calls / 2];
 }
 
-static void measure(const char *name, void (*call)(int), int messages, float expected) {
-  for (int written = 0; written < 2; written++) {
-    for (size_t size = 0; size < sizeof SIZES / sizeof *SIZES; size++) {
-      int count = SIZES[size] / sizeof(float);
-      fill(mine, value_of(rank), count);
-      fill(result, -1, count);
-      double calls = SECONDS_PER_CASE / median(call, count, written, WARM_CALLS);
-      calls = calls > MOST_CALLS ? MOST_CALLS : calls < FEWEST_CALLS ? FEWEST_CALLS : calls;
-      double seconds = median(call, count, written, (int)calls) / messages;
-      gpu_copy(host, result, SIZES[size]);
-      for (int i = 0; i < count; i++) {
-        if (host[i] == expected) continue;
-        fprintf(stderr, "%s of %zu bytes: item %d is %g, not %g\n", name, SIZES[size], i, host[i], expected);
-        MPI_Abort(MPI_COMM_WORLD, 1);
-      }
-      if (rank == 0)
-        printf("%s %s %d %zu %.2f\n", name, written ? "written" : "repeat", ranks, SIZES[size],
-               seconds * 1e6);
-    }
+static double time_boxed(void (*call)(void)) {
+  median(call, 1);
+  double calls = SECONDS_PER_CASE / median(call, 1);
+  if (calls > MOST_CALLS / 2) median(call, WARM_CALLS);
+  return median(call, calls > MOST_CALLS ? MOST_CALLS : calls < FEWEST_CALLS ? FEWEST_CALLS : (int)calls);
+}
+
+static void check(const Case *it) {
+  int length = it->blocks < 0 ? count : block;
+  for (int end = 0; end < 2 * abs(it->blocks); end++) {
+    float got, wanted = it->value ? it->value : value_of(end / 2);
+    gpu_copy(&got, result + (size_t)(end / 2) * length + end % 2 * (length - 1), sizeof got);
+    if (got == wanted) continue;
+    fprintf(stderr, "%s of %d floats: block %d has %g, not %g\n", it->name, count, end / 2, got, wanted);
+    MPI_Abort(WORLD, 1);
+  }
+}
+
+static void measure(const Case *it) {
+  double seconds = 0;
+  for (const size_t *size = SIZES; *size && seconds < SLOWEST; size++) {
+    count = *size / sizeof(float), block = (count + ranks - 1) / ranks, floor_bytes = *size * it->traffic / 2;
+    fill(result, -1);
+    seconds = time_boxed(it->call) / it->trips;
+    check(it);
+    double floor = time_boxed(bare_copy);
+    if (rank != 0) continue;
+    printf("result gpu-%s %zu any %.2f\n", it->name, *size, seconds * 1e6);
+    printf("result gpu-floor-%s %zu any %.2f\n", it->name, *size, floor * 1e6);
+    fflush(stdout);
   }
 }
 
@@ -103,25 +135,39 @@ int main(int argc, char **argv) {
     return 1;
   }
   MPI_Init(&argc, &argv);
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  MPI_Comm_rank(WORLD, &rank);
+  MPI_Comm_size(WORLD, &ranks);
   if (ranks % 2) {
     fputs("this benchmark needs an even number of ranks\n", stderr);
-    MPI_Abort(MPI_COMM_WORLD, 1);
+    MPI_Abort(WORLD, 1);
   }
-  size_t largest = SIZES[sizeof SIZES / sizeof *SIZES - 1];
-  mine = gpu_alloc(largest);
-  result = gpu_alloc(largest);
-  host = malloc(largest);
+  mine = gpu_alloc(LARGEST + PAGE), result = gpu_alloc(LARGEST + PAGE);
+  if (rank == 0) spare = gpu_alloc(2 * (size_t)ranks * LARGEST);
   CUDA(cuStreamCreate, &stream, 1);
-  float sum = 0;
-  for (int of = 0; of < ranks; of++) sum += value_of(of);
 
-  measure("send", ping_pong, 2, value_of(rank ^ 1));
-  measure("exchange", ring, 1, value_of((rank + ranks - 1) % ranks));
-  measure("allreduce", allreduce, 1, sum);
-  measure("floor-send", copy_in_pairs, 1, rank % 2 ? value_of(rank) : -1);
-  measure("floor-all", copy, 1, value_of(rank));
+  int is_root = rank == 0;
+  const Case cases[] = {
+      {"send", ping_pong, 2, ranks, -1, value_of(rank ^ 1)},
+      {"exchange", ring, 1, 2 * ranks, -1, value_of((rank + ranks - 1) % ranks)},
+      {"bcast", bcast, 1, ranks, -!is_root, value_of(0)},
+      {"gather", gather, 1, 2, is_root * ranks, 0},
+      {"scatter", scatter, 1, 2, 1, value_of(0)},
+      {"allgather", allgather, 1, ranks + 1, ranks, 0},
+      {"alltoall", alltoall, 1, 2 * ranks, ranks, 0},
+      {"allreduce", allreduce, 1, 2 * ranks, -1, sum_to(ranks)},
+      {"allreduce-unaligned", unaligned, 1, 2 * ranks, -1, sum_to(ranks)},
+      {"allreduce-max", maximum, 1, 2 * ranks, -1, value_of(ranks - 1)},
+      {"reduce", reduce, 1, ranks + 1, -is_root, sum_to(ranks)},
+      {"reduce-scatter", reduce_scatter, 1, ranks + 1, 1, sum_to(ranks)},
+      {"scan", scan, 1, 2 * ranks, -1, sum_to(rank + 1)},
+  };
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+    if (argc < 2 || strstr(cases[i].name, argv[1])) measure(&cases[i]);
+
+  /* The driver gives peers smaller pages for an allocation that is not a whole number of large ones. */
+  mine = gpu_alloc(LARGEST + 256), result = gpu_alloc(LARGEST + 256);
+  const Case ragged = {"allreduce-small-pages", allreduce, 1, 2 * ranks, -1, sum_to(ranks)};
+  if (argc < 2 || strstr(ragged.name, argv[1])) measure(&ragged);
 
   MPI_Finalize();
   return 0;

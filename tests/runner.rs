@@ -259,7 +259,8 @@ fn the_heat_example_matches_its_exact_solution() {
     }
 }
 
-const GPU_PROGRAMS: [&str; 4] = ["gpu/messages", "gpu/reductions", "gpu/contexts", "gpu/windows"];
+const GPU_PROGRAMS: [&str; 5] =
+    ["gpu/messages", "gpu/reductions", "gpu/collectives", "gpu/contexts", "gpu/windows"];
 
 #[test]
 fn hidden_gpus_draw_no_warning() {
@@ -286,7 +287,7 @@ fn gpu_buffers() {
     for (name, abi) in GPU_PROGRAMS.into_iter().zip(ABIS.into_iter().cycle()) {
         let program = Program::build(name, abi);
         program.passes("tcp", 2);
-        for ranks in [1, 2, 3, 4, 7] {
+        for ranks in [1, 2, 3, 4, 7, 11] {
             program.passes("shm", ranks);
             succeed(launcher("shm", ranks).arg("--mps").arg(&program.path), &passed(ranks));
         }

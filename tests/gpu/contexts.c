@@ -83,9 +83,8 @@ TEST(messages_flow_while_a_mapping_expires_behind_a_kernel) {
 }
 
 static long free_mebibytes(void) {
-  size_t free, total;
   MPI_Barrier(WORLD);
-  CUDA(cuMemGetInfo_v2, &free, &total);
+  size_t free = gpu_free_bytes();
   MPI_Barrier(WORLD);
   return free >> 20;
 }

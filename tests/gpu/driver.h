@@ -37,5 +37,25 @@ static inline void *gpu_alloc(size_t bytes) {
 
 static inline void gpu_free(void *memory) { CUDA(cuMemFree_v2, memory); }
 
+static inline size_t gpu_free_bytes(void) {
+  size_t free, total;
+  CUDA(cuMemGetInfo_v2, &free, &total);
+  return free;
+}
+
+static void *gpu_hoard[8192];
+static int gpu_hoarded;
+
+/* Allocates until the GPU has not a byte left. */
+static inline void gpu_fill_up(void) {
+  for (size_t bytes = 1UL << 36; bytes && gpu_hoarded < 8192;)
+    if (CUDA_TRY(cuMemAlloc_v2, &gpu_hoard[gpu_hoarded], bytes)) bytes /= 2;
+    else gpu_hoarded++;
+}
+
+static inline void gpu_make_room(void) {
+  while (gpu_hoarded) gpu_free(gpu_hoard[--gpu_hoarded]);
+}
+
 /* Copies between any two kinds of memory, as cudaMemcpy does. */
 static inline void gpu_copy(void *to, const void *from, size_t bytes) { CUDA(cuMemcpy, to, from, bytes); }

@@ -7,7 +7,7 @@ static void *operand(size_t bytes, MPI_Datatype type) {
   static uint64_t state;
   state += rank + 1;
   unsigned char *data = malloc(bytes);
-  int floats = type == MPI_FLOAT || type == MPI_C_FLOAT_COMPLEX, doubles = type == MPI_DOUBLE;
+  int floats = type == MPI_FLOAT || type == MPI_C_FLOAT_COMPLEX, doubles = type == MPI_DOUBLE || type == MPI_C_DOUBLE_COMPLEX;
   for (size_t at = 0; at < bytes; at += floats ? sizeof(float) : doubles ? sizeof(double) : 1) {
     double value = random_below(&state, 1 << 30) / 3e8 - 1.5;
     if (floats) *(float *)(data + at) = value;
@@ -22,6 +22,21 @@ static void *operand(size_t bytes, MPI_Datatype type) {
   return data;
 }
 
+enum { ALLREDUCE, REDUCE, SCAN, EXSCAN, REDUCE_SCATTER, CALLS };
+static int call;
+#define EACH_CALL() for (call = CALLS - 1; call >= 0 || (call = 0); call--)
+
+static void combine(void *input, void *output, int count, MPI_Datatype type, MPI_Op op) {
+  int root = count % ranks, counts[ranks];
+  if (in_place && (call != REDUCE || rank == root)) input = MPI_IN_PLACE;
+  if (call == ALLREDUCE) EITHER(MPI_Allreduce, MPI_Iallreduce, input, output, count, type, op, WORLD);
+  if (call == REDUCE) EITHER(MPI_Reduce, MPI_Ireduce, input, output, count, type, op, root, WORLD);
+  if (call == SCAN) EITHER(MPI_Scan, MPI_Iscan, input, output, count, type, op, WORLD);
+  if (call == EXSCAN) EITHER(MPI_Exscan, MPI_Iexscan, input, output, count, type, op, WORLD);
+  for (int i = 0; i < ranks; i++) counts[i] = i == root && ranks > 1 ? 0 : count / ranks;
+  if (call == REDUCE_SCATTER) EITHER(MPI_Reduce_scatter, MPI_Ireduce_scatter, input, output, counts, type, op, WORLD);
+}
+
 static void compare(Kind from, Kind to, int count, MPI_Datatype type, MPI_Op op, int skew) {
   MPI_Aint lower, extent;
   MPI_Type_get_extent(type, &lower, &extent);
@@ -29,11 +44,11 @@ static void compare(Kind from, Kind to, int count, MPI_Datatype type, MPI_Op op,
   void *input = operand(bytes, type),
        *wanted = in_place ? memcpy(malloc(bytes), input, bytes) : calloc(1, bytes);
   Memory mine = place(from, input, bytes, 0), result = place(to, wanted, bytes, skew);
-  MPI_Allreduce(input, wanted, count, type, op, WORLD);
-  EITHER(MPI_Allreduce, MPI_Iallreduce, in_place ? MPI_IN_PLACE : mine.at, result.at, count, type, op, WORLD);
+  combine(input, wanted, count, type, op);
+  combine(mine.at, result.at, count, type, op);
   void *got = taken(result);
   if (memcmp(got, wanted, bytes))
-    FAIL("kinds %d and %d, %d items of %ld bytes, skew %d", from, to, count, (long)extent, skew);
+    FAIL("call %d, kinds %d and %d, %d items of %ld bytes, skew %d", call, from, to, count, (long)extent, skew);
   free(got), free(input), free(wanted), release(mine);
 }
 
@@ -45,11 +60,43 @@ TEST(every_operation_and_type) {
     int ops;
   } types[] = {{MPI_INT8_T, 10},  {MPI_UINT8_T, 10},  {MPI_INT16_T, 10},       {MPI_UINT16_T, 10},
                {MPI_INT32_T, 10}, {MPI_UINT32_T, 10}, {MPI_INT64_T, 10},       {MPI_UINT64_T, 10},
-               {MPI_FLOAT, 4},    {MPI_DOUBLE, 4},    {MPI_C_FLOAT_COMPLEX, 2}};
+               {MPI_FLOAT, 4},    {MPI_DOUBLE, 4},    {MPI_C_FLOAT_COMPLEX, 2},
+               {MPI_C_DOUBLE_COMPLEX, 2}};
   for (int type = 0; type < LENGTH(types); type++)
     for (int op = 0; op < types[type].ops; op++) compare(DEVICE, DEVICE, 70003, types[type].type, ops[op], 0);
-  compare(DEVICE, DEVICE, 70003, MPI_2INT, MPI_MAXLOC, 0);
+  const MPI_Datatype pairs[] = {MPI_2INT, MPI_FLOAT_INT, MPI_DOUBLE_INT, MPI_LONG_INT, MPI_SHORT_INT};
+  for (int pair = 0; pair < 2 * LENGTH(pairs); pair++)
+    compare(DEVICE, DEVICE, 70003, pairs[pair / 2], pair % 2 ? MPI_MAXLOC : MPI_MINLOC, 0);
 }
+
+TEST(every_call_and_form) {
+  EACH_CALL()
+    EACH_FORM() {
+      compare(DEVICE, DEVICE, 21, MPI_FLOAT, MPI_SUM, 0);
+      compare(DEVICE, rank == 1 ? POOLED : DEVICE, 70003, MPI_FLOAT, MPI_SUM, 4 * nonblocking);
+      Kind kind = rank == in_place ? HOST : DEVICE;
+      compare(kind, kind, nonblocking ? 21 : 600011, MPI_FLOAT, MPI_SUM, 0);
+    }
+  nonblocking = in_place = 0;
+}
+
+#if MPI_VERSION >= 4
+TEST(persistent_calls) {
+  enum { COUNT = 70003 };
+  Memory mine = ints(DEVICE, COUNT, rank, 0), result = ints(DEVICE, COUNT, BLANK, 0);
+  MPI_Request request;
+  MPI_Scan_init(mine.at, result.at, COUNT, MPI_INT, MPI_SUM, WORLD, MPI_INFO_NULL, &request);
+  for (int round = 0; round < 3; round++) {
+    CUDA(cuMemsetD32_v2, result.at, 0, (size_t)COUNT);
+    MPI_Start(&request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+  }
+  MPI_Request_free(&request);
+  int *got = taken(result);
+  CHECK_EACH(got, COUNT, pattern_sum(rank + 1, i));
+  free(got), release(mine);
+}
+#endif
 
 TEST(every_size_form_and_alignment) {
   EACH_FORM()
@@ -76,6 +123,7 @@ TEST(every_kind_of_memory) {
 TEST(longer_than_staging) {
   compare(DEVICE, DEVICE, 9000011, MPI_FLOAT, MPI_SUM, 0);
   compare(rank % 2 ? POOLED : DEVICE, DEVICE, 9000011, MPI_FLOAT, MPI_SUM, 0);
+  compare(DEVICE, DEVICE, 3000017, MPI_DOUBLE_INT, MPI_MAXLOC, 0);
 }
 
 static void subtract(void *input, void *in_out, int *count, MPI_Datatype *type) {

@@ -50,7 +50,7 @@ TEST(what_streams_cannot_do_is_refused) {
   MPIX_Stream_comm_create(WORLD, MPIX_STREAM_NULL, &plain);
   MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN), MPI_Comm_set_errhandler(plain, MPI_ERRORS_RETURN);
   int errors[] = {MPIX_Allreduce_enqueue(MPI_IN_PLACE, &host, 1, MPI_INT, MPI_SUM, comm),
-                  MPIX_Allreduce_enqueue(MPI_IN_PLACE, data.at, 1, MPI_INT, MPI_BXOR, comm),
+                  MPIX_Allreduce_enqueue(MPI_IN_PLACE, data.at, 1, MPI_LONG_DOUBLE, MPI_SUM, comm),
                   MPIX_Allreduce_enqueue(MPI_IN_PLACE, data.at, 1, MPI_INT, MPI_SUM, plain),
                   MPIX_Send_enqueue(data.at, 1, MPI_INT, rank, 0, comm)};
   CHECK_EACH(errors, 4, ((int[]){MPI_ERR_BUFFER, MPI_ERR_OP, MPI_ERR_COMM, MPI_ERR_RANK})[i]);

@@ -59,9 +59,26 @@ static void an_abort_while_waiting(void) {
   abort_soon();
 }
 
+static void a_full_gpu(void) {
+  ncclComm_t part;
+  void *data = gpu_alloc(4), *spare = gpu_alloc(6 << 20);
+  for (int round = 0; round < 2; round++) {
+    if (rank == 0) gpu_fill_up();
+    /* In the second round there is room for the kernels, but not for staging. */
+    if (rank == 0 && round == 1) gpu_free(spare);
+    NCCL(sum(data, 1));
+    finish();
+    REQUIRE(ncclCommSplit(comm, 0, 0, &part, NULL) == ncclUnhandledCudaError);
+    REQUIRE(strstr(ncclGetLastError(comm), "OUT_OF_MEMORY"));
+    NCCL(sum(data, 1));
+    finish();
+  }
+  gpu_make_room();
+}
+
 int main(void) {
   if (run_ranks(2, bad_arguments_then_a_mismatch) || run_ranks(3, a_death) || run_ranks(2, an_early_end) ||
-      run_ranks(2, an_abort_while_waiting))
+      run_ranks(2, an_abort_while_waiting) || run_ranks(3, a_full_gpu))
     return 1;
   puts("passed");
 }

@@ -40,10 +40,16 @@ fn the_manual_lists_what_is_not_built() {
 #[test]
 #[ignore = "needs an NVIDIA GPU and MPS: cargo xtask test -p weft-tests -- --ignored"]
 fn on_a_gpu() {
-    let (operations, failures) = (build("operations"), build("failures"));
+    let [operations, failures, memory] = ["operations", "failures", "memory"].map(build);
     passes(&mut limited(failures.path.clone()));
     passes(limited(operations.path.clone()).arg("3").env("WEFT_PEER_ACCESS", "off"));
-    for ranks in ["1", "2", "3", "8"] {
+    for zero_copy in ["on", "off"] {
+        passes(limited(memory.path.clone()).arg("3").env("WEFT_ZERO_COPY", zero_copy));
+        passes(
+            launcher("shm", 1).arg("--mps").arg(&operations.path).arg("4").env("WEFT_ZERO_COPY", zero_copy),
+        );
+    }
+    for ranks in ["1", "2", "3", "8", "11"] {
         passes(limited(operations.path.clone()).arg(ranks));
         passes(launcher("shm", 1).arg("--mps").arg(&operations.path).arg(ranks));
     }

@@ -2,7 +2,7 @@
  * Its argument is the number of ranks. */
 #include "numbers.h"
 
-enum { LONG = 9000001, ROOM = 8 * LONG + 64 };
+enum { LONG = 5000001 };
 static int *send, *receive, *host;
 
 /* Operations past the built-in ones are pre-multiplied sums, with the scalar on the GPU and on the host. */
@@ -11,7 +11,7 @@ static void reduce_one_way(int type, int op, int count, int skew) {
   uint64_t expected[period], factor = sample(type, rank, 999);
   int divides_first = type == ncclHalf || type >= ncclFloat8e4m3;
   for (size_t i = 0; i < period; i++) {
-    uint64_t values[8];
+    uint64_t values[size];
     for (int r = 0; r < size; r++) {
       values[r] = sample(type, r, i);
       if (r == rank) memcpy((char *)host + i * bytes, &values[r], bytes);
@@ -149,8 +149,9 @@ static void one_process(void) {
 }
 
 static void program(void) {
-  host = malloc(4L * ROOM), send = gpu_alloc(4L * ROOM);
-  NCCL(ncclMemAlloc((void **)&receive, 4L * ROOM));
+  size_t room = 4L * LONG * (size + 1);
+  host = malloc(room), send = gpu_alloc(room);
+  NCCL(ncclMemAlloc((void **)&receive, room));
   for (int type = 0; type < ncclNumTypes; type++)
     for (int op = 0; op < ncclNumOps + 2; op++) {
       reduce_one_way(type, op, 1001, op % 2);

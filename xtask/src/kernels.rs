@@ -14,19 +14,18 @@ use crate::tools::{no_more, root, wheels};
 const NVRTC: &str = "nvidia-cuda-nvrtc-cu11==11.8.89";
 const OPTIONS: [&CStr; 3] = [c"--gpu-architecture=compute_60", c"--std=c++17", c"--fmad=false"];
 /// Each source, with the folder of its headers. Its PTX lies beside it.
-/// NVRTC numbers calls across compilations, so a new source goes last.
-const SOURCES: [(&str, &str); 4] = [
+const SOURCES: &[(&str, &str)] = &[
+    ("crates/weft-nvshmem/kernels/library.cu", "crates/weft-nvshmem/include"),
     ("crates/weft-gpu/kernels/copy.cu", "crates/weft-gpu/kernels"),
     ("crates/weft-gpu/kernels/reduce.cu", "crates/weft-gpu/kernels"),
-    ("crates/weft-nvshmem/kernels/library.cu", "crates/weft-nvshmem/include"),
-    ("crates/weft-gpu/kernels/ordered.cu", "crates/weft-gpu/kernels"),
 ];
 
 pub fn main(mut args: Arguments) -> Result<()> {
     let check = args.contains("--check");
     no_more(args)?;
-    let nvrtc = Nvrtc::load()?;
     for (source, headers) in SOURCES {
+        // NVRTC numbers calls across compilations, so each source has one to itself.
+        let nvrtc = Nvrtc::load()?;
         let source = root().join(source);
         let (ptx, shipped) = (nvrtc.compile(&source, &[root().join(headers)])?, source.with_extension("ptx"));
         if check {

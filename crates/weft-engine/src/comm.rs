@@ -67,7 +67,7 @@ pub struct Comm {
     /// No other communicator of this process has had it.
     pub(crate) serial: u64,
     /// Counts collectives, and so gives each its tag. One thread at a time starts them.
-    collectives: AtomicU32,
+    collectives: Arc<AtomicU32>,
 }
 
 impl Comm {
@@ -86,7 +86,7 @@ impl Comm {
             contexts,
             lineage,
             serial,
-            collectives: AtomicU32::new(0),
+            collectives: Arc::default(),
         }
     }
 
@@ -111,7 +111,7 @@ impl Comm {
     pub(crate) fn undivided(&self) -> Self {
         let rank = self.local_start + self.rank;
         Self {
-            collectives: AtomicU32::new(self.next_collective_tag() as u32),
+            collectives: AtomicU32::new(self.next_collective_tag() as u32).into(),
             ..Self::new(self.everyone.clone(), rank, self.contexts.clone(), self.lineage)
         }
     }
@@ -120,7 +120,7 @@ impl Comm {
     pub(crate) fn bootstrap(group: Group, rank: u32, lineage: u64) -> Self {
         let contexts = group.peers().map(|_| AtomicU32::new(BOOTSTRAP)).collect();
         Self {
-            collectives: AtomicU32::new((lineage >> 32) as u32),
+            collectives: AtomicU32::new((lineage >> 32) as u32).into(),
             ..Self::new(group, rank, contexts, lineage)
         }
     }
@@ -199,6 +199,7 @@ struct Listing {
     everyone: Group,
     contexts: Arc<[AtomicU32]>,
     lineage: u64,
+    collectives: Arc<AtomicU32>,
     name: Option<Box<str>>,
 }
 
@@ -226,7 +227,13 @@ impl Contexts {
 
     pub fn list(&mut self, comm: &Comm, name: Option<&str>) {
         let (everyone, contexts) = (comm.everyone.clone(), comm.contexts.clone());
-        let listing = Listing { everyone, contexts, lineage: comm.lineage, name: name.map(Box::from) };
+        let listing = Listing {
+            everyone,
+            contexts,
+            lineage: comm.lineage,
+            collectives: comm.collectives.clone(),
+            name: name.map(Box::from),
+        };
         self.used.insert(comm.context, Some(listing));
     }
 
@@ -246,6 +253,15 @@ impl Contexts {
         let number =
             || format!("communicator {:04x} of {} ranks", listing.lineage as u16, listing.everyone.size());
         Some(listing.name.as_deref().map_or_else(number, String::from))
+    }
+
+    /// Whether this rank has started the collective with this tag. Tags wrap around.
+    pub fn has_started(&self, context: u32, tag: i32) -> bool {
+        let ahead =
+            |listing: &Listing| (listing.collectives.load(Relaxed) as i32).wrapping_sub(tag) & i32::MAX;
+        self.used
+            .get(&context)
+            .is_none_or(|listing| listing.as_ref().is_some_and(|it| (1..1 << 30).contains(&ahead(it))))
     }
 
     pub fn free(&mut self, context: u32) {

@@ -27,7 +27,7 @@ pub use buffer::Buffer;
 pub use channel::Channel;
 pub use collective::{Blocks, Collective, Neighbours, Reduction, UserOp};
 pub use comm::Comm;
-pub use device::{gpu_support, stream, use_gpus};
+pub use device::{GpuPaths, gpu_support, stream, use_gpus};
 pub use engine::{Engine, Guard, Options};
 pub use error::Error;
 pub use group::Group;

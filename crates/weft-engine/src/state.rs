@@ -162,7 +162,7 @@ impl Core {
             moved = true;
         }
         self.rouse_targets();
-        moved |= self.tend_heaps() | self.fetch_stalled() | self.decline_allreduces();
+        moved |= self.tend_heaps() | self.fetch_stalled() | self.review_votes();
         if moved {
             // We may have consumed the wake-up for which another thread is sleeping.
             self.stir();

@@ -1,99 +1,205 @@
-// Combines the ranks' inputs and writes the result to the ranks' outputs, in one pass.
+// Combines the ranks' inputs and writes the results to their outputs, in one pass. The arguments are laid
+// out as in src/fold.rs and src/ordered.rs.
 //
 // Each thread reads all inputs of an element before it writes any output, so they may coincide.
 
 #include "signal.cuh"
 
-#include "halves.cuh"
+#include "elements.cuh"
 
-const int MOST_RANKS = 8;
+const int MOST_RANKS = 64;
 
-// In the order of `Operation` in kernel.rs.
-enum Op { SUM, PRODUCT, MIN, MAX, SIGNED_MIN, SIGNED_MAX, AND, OR, XOR, BIT_AND, BIT_OR, BIT_XOR };
+enum Shape { WHOLE, DEALT, SCAN };
 
-struct Reduction {
-  u64 inputs[MOST_RANKS];
-  u64 outputs[MOST_RANKS]; // zero where a rank wants none
-  u64 count;
-  u64 vector_count; // this many leading elements lie in whole, aligned vectors in every buffer
-  u32 present;      // a bit for each place in `inputs` that a rank fills
-  u32 op;
+struct Fold {
+  const u8 *inputs[MOST_RANKS]; // the leaves of a balanced tree; null where it has a gap
+  u8 *outputs[MOST_RANKS];
+  u64 bytes;
+  u64 stride;  // when DEALT, from the part of an input that one output gets to the next
+  Scale scale; // of the result
+  u32 places, takers, shape, format, op;
+  u32 unit; // whole elements: 16 bytes, or 12 of some pairs
 };
 
-template <typename T, int LANES> struct alignas(sizeof(T) * LANES) Vector {
-  T lane[LANES];
-};
-
-// A 16-bit float, which rounds after each operation as it does on the host.
-template <typename F> struct Short {
-  u16 bits;
-  __device__ operator float() const { return F::widen(bits); }
-  __device__ Short operator+(Short other) const { return {F::narrow(F::widen(bits) + F::widen(other.bits))}; }
-  __device__ Short operator*(Short other) const { return {F::narrow(F::widen(bits) * F::widen(other.bits))}; }
-};
-
-// These agree with the host's bit for bit, also in which of two equal or unordered values wins.
-template <Op OP, typename T> __device__ inline T combine(T a, T b) {
-  if constexpr (OP == SUM) return a + b;
-  else if constexpr (OP == PRODUCT) return a * b;
-  else if constexpr (OP == MIN) return b < a ? b : a;
-  else if constexpr (OP == MAX) return b > a ? b : a;
-  else if constexpr (OP == AND) return (a != 0) & (b != 0);
-  else if constexpr (OP == OR) return (a != 0) | (b != 0);
-  else if constexpr (OP == XOR) return (a != 0) ^ (b != 0);
-  else if constexpr (OP == BIT_AND) return a & b;
-  else if constexpr (OP == BIT_OR) return a | b;
-  else if constexpr (OP == BIT_XOR) return a ^ b;
-  else {
-    const T sign = (T)1 << (8 * sizeof(T) - 1);
-    return combine<OP == SIGNED_MIN ? MIN : MAX, T>(a ^ sign, b ^ sign) ^ sign;
-  }
-}
-
-// A balanced tree over the places that are present, the lower on the left. The result is left in `v[0]`.
-template <Op OP, typename T, int LANES>
-__device__ inline void tree(Vector<T, LANES> (&v)[MOST_RANKS], u32 present) {
-#pragma unroll
-  for (int width = 1; width < MOST_RANKS; width *= 2)
-#pragma unroll
-    for (int left = 0; left < MOST_RANKS; left += 2 * width)
-      if (present & 1 << (left + width))
-#pragma unroll
-        for (int i = 0; i < LANES; i++)
-          v[left].lane[i] = combine<OP>(v[left].lane[i], v[left + width].lane[i]);
-}
-
-template <typename T, int LANES, Op... OPS>
-__device__ inline void reduce_range(const Reduction &job, u64 first, u64 end) {
-  typedef Vector<T, LANES> V;
+// Calls `body` with where to read in each input, and the outputs that take the result.
+template <typename Body> __device__ inline void each_part(const Fold &job, Body body) {
+  bool dealt = job.shape == DEALT;
 #pragma unroll 1
-  for (u64 i = first / LANES + thread_index(); i < end / LANES; i += thread_count()) {
-    V v[MOST_RANKS];
+  for (u32 part = blockIdx.y; part < (dealt ? job.takers : 1); part += gridDim.y)
+    body(part * job.stride, part, dealt ? part + 1 : job.takers);
+}
+
+// This block's part of the items `from..to`. It is contiguous, since some mappings of peers' memory have small pages.
+__device__ inline void narrow_to_block(u64 &from, u64 &to) {
+  u64 each = ((to - from - 1) / (32 * gridDim.x) + 1) * 32;
+  from += each * blockIdx.x, to = min(to, from + each);
+}
+
+// Any operation, format, alignment and number of ranks. A thread keeps its values in a column of shared memory.
+extern "C" __global__ void __launch_bounds__(768) fold(Signal signal, Fold job) {
+  extern __shared__ uint4 columns[];
+  if (is_cancelled(signal)) return;
+  u64 mine = ticket(signal);
+  auto value = [](u32 place) -> uint4 & { return columns[place * blockDim.x + threadIdx.x]; };
+  u64 from = 0, to = job.unit == 16 ? (job.bytes + 15) / 16 : (job.bytes + 11) / 12;
+  narrow_to_block(from, to);
+  each_part(job, [&](u64 start, u32 first, u32 end) {
+#pragma unroll 1
+    for (u64 i = from + threadIdx.x; i < to; i += blockDim.x) {
+      u64 at = i * job.unit, left = min((u64)job.unit, job.bytes - at);
+#pragma unroll 1
+      for (u32 group = 0; group < job.places; group += 4) {
+        uint4 loaded[4] = {};
 #pragma unroll
-    for (int rank = 0; rank < MOST_RANKS; rank++)
-      if (job.present & 1 << rank) v[rank] = ((const V *)job.inputs[rank])[i];
-    (void)((job.op == OPS && (tree<OPS>(v, job.present), true)) || ...);
+        for (u32 k = 0; k < 4; k++)
+          if (job.inputs[group + k]) loaded[k] = load(job.inputs[group + k] + start + at, left);
 #pragma unroll
-    for (int rank = 0; rank < MOST_RANKS; rank++)
-      if (job.outputs[rank]) ((V *)job.outputs[rank])[i] = v[0];
+        for (u32 k = 0; k < 4; k++)
+          if (job.inputs[group + k]) value(group + k) = loaded[k];
+      }
+      // A scan doubles the reach of every place in each round, as the host's does.
+      bool scans = job.shape == SCAN;
+#pragma unroll 1
+      for (int width = 1; width < job.places; width *= 2)
+#pragma unroll 1
+        for (int low = scans ? job.places - 1 - width : 0; low >= 0 && low + width < job.places;
+             low += scans ? -1 : 2 * width)
+          if (job.inputs[low + width])
+            value(scans ? low + width : low) = apply(value(low), value(low + width), job.format, job.op);
+      uint4 result = scaled(value(0), job.scale, job.format);
+#pragma unroll 1
+      for (u32 taker = first; taker < end; taker++)
+        store(job.outputs[taker] + at, left, scans ? value(taker) : result);
+    }
+  });
+  finish(signal, mine);
+}
+
+// Sums the words `from..to` of up to `WAYS` places. A thread has eight loads in flight, so that a few
+// multiprocessors go a long way.
+template <typename F, typename Word, int WAYS>
+__device__ inline void sum_words(const Fold &job, u64 start, u32 first, u32 end, u64 from, u64 to) {
+  const int DEPTH = 8 / WAYS;
+  u32 threads = blockDim.x;
+  if (from == to) return;
+  narrow_to_block(from, to);
+#pragma unroll 1
+  for (u64 i = from + threadIdx.x; i < to; i += DEPTH * threads) {
+    Word v[DEPTH][WAYS] = {};
+#pragma unroll
+    for (int d = 0; d < DEPTH; d++)
+#pragma unroll
+      for (int place = 0; place < WAYS; place++)
+        if (job.inputs[place] && i + d * threads < to)
+          v[d][place] = ((const Word *)(job.inputs[place] + start))[i + d * threads];
+#pragma unroll
+    for (int width = 1; width < WAYS; width *= 2)
+#pragma unroll
+      for (int low = 0; low < WAYS; low += 2 * width)
+        if (job.inputs[low + width])
+#pragma unroll
+          for (int d = 0; d < DEPTH; d++) v[d][low] = each<F, SUM>(v[d][low], v[d][low + width]);
+    if (job.scale.kind == OVER)
+#pragma unroll
+      for (int d = 0; d < DEPTH; d++) v[d][0] = each<F, DIVIDE>(v[d][0], v[d][0], job.scale.value);
+#pragma unroll 1
+    for (u32 taker = first; taker < end; taker++)
+#pragma unroll
+      for (int d = 0; d < DEPTH; d++)
+        if (i + d * threads < to) ((Word *)job.outputs[taker])[i + d * threads] = v[d][0];
   }
 }
 
-#define REDUCE(NAME, T, LANES, ...)                                                                          \
-  extern "C" __global__ void __launch_bounds__(256) NAME(Signal signal, Reduction job) {                     \
+// A `unit` of 16 says that all buffers are aligned to that. Otherwise they are aligned to an element.
+template <typename F, int WAYS> __device__ inline void sum_places(const Fold &job) {
+  typedef typename F::Bits Bits;
+  u64 vectors = job.unit == 16 ? job.bytes / 16 : 0;
+  each_part(job, [&](u64 start, u32 first, u32 end) {
+    sum_words<F, uint4, WAYS>(job, start, first, end, 0, vectors);
+    sum_words<F, Bits, WAYS>(job, start, first, end, vectors * 16 / sizeof(Bits), job.bytes / sizeof(Bits));
+  });
+}
+
+// The commonest folds: sums and averages of floats over at most eight places, with no scan.
+#define SUM_KERNEL(NAME, F)                                                                                  \
+  extern "C" __global__ void __launch_bounds__(768) NAME(Signal signal, Fold job) {                          \
+    if (is_cancelled(signal)) return;                                                                        \
     u64 mine = ticket(signal);                                                                               \
-    reduce_range<T, LANES, __VA_ARGS__>(job, 0, job.vector_count);                                           \
-    reduce_range<T, 1, __VA_ARGS__>(job, job.vector_count, job.count);                                       \
+    if (job.places <= 2) sum_places<F, 2>(job);                                                              \
+    else if (job.places <= 4) sum_places<F, 4>(job);                                                         \
+    else sum_places<F, 8>(job);                                                                              \
     finish(signal, mine);                                                                                    \
   }
-#define ARITHMETIC SUM, PRODUCT, MIN, MAX
-#define INTEGER ARITHMETIC, SIGNED_MIN, SIGNED_MAX, AND, OR, XOR, BIT_AND, BIT_OR, BIT_XOR
 
-REDUCE(reduce_u8, u8, 4, INTEGER)
-REDUCE(reduce_u16, u16, 4, INTEGER)
-REDUCE(reduce_u32, u32, 4, INTEGER)
-REDUCE(reduce_u64, u64, 2, INTEGER)
-REDUCE(reduce_f16, Short<Half>, 4, ARITHMETIC)
-REDUCE(reduce_bf16, Short<Brain>, 4, ARITHMETIC)
-REDUCE(reduce_f32, float, 4, ARITHMETIC)
-REDUCE(reduce_f64, double, 2, ARITHMETIC)
+SUM_KERNEL(sum_f16, Half)
+SUM_KERNEL(sum_bf16, Brain)
+SUM_KERNEL(sum_f32, Native<float>)
+SUM_KERNEL(sum_f64, Native<double>)
+
+const int EXCHANGE_RANKS = 32;
+
+// A mailbox starts with each block's count of calls, which is there so that a graph can replay the launch.
+// Two halves follow, which calls use in turn: a rank that starts call n + 2 has heard from all in call n + 1,
+// so they have finished call n. A word holds four bytes of data below the number of its call, so it needs no fence.
+const int MAILBOX_HEAD = 256;
+
+struct Exchange {
+  u8 *mailboxes[EXCHANGE_RANKS]; // by place
+  const u8 *input;
+  u8 *output;
+  u8 *own;
+  const volatile u32 *failed;
+  Scale before, after;
+  u32 bytes, place, place_bits, format, op;
+  u32 half; // the size of one
+};
+
+// A whole allreduce. It spins until the other ranks' kernels run, so they must be able to.
+// Neighbouring lanes take the same 16 bytes, each to and from the mailbox of one place.
+extern "C" __global__ void __launch_bounds__(256, 4) exchange(Exchange call) {
+  u32 *calls = (u32 *)call.own + blockIdx.x, number = *calls + 1;
+  u32 places = 1 << call.place_bits, place = threadIdx.x & places - 1;
+  u32 first = 16 * (thread_index() >> call.place_bits), step = 16 * (thread_count() >> call.place_bits);
+  u8 *peer = call.mailboxes[place];
+  // Each writer has two planes, for the first and the last eight of every 16 bytes.
+  u32 plane = call.half >> (call.place_bits + 1);
+  auto slot = [&](u8 *mailbox, u32 at, u32 writer) {
+    return mailbox + MAILBOX_HEAD + (number & 1) * call.half + 2 * writer * plane + at;
+  };
+#pragma unroll 1
+  for (u32 at = first; at < call.bytes && peer; at += step) {
+    uint4 data = scaled(load(call.input + at, call.bytes - at), call.before, call.format);
+    u64 stamp = (u64)number << 32;
+    u8 *to = slot(peer, at, call.place);
+    asm volatile("st.volatile.v2.u64 [%0], {%2, %3}; st.volatile.v2.u64 [%1], {%4, %5};"
+                 :
+                 : "l"(to), "l"(to + plane), "l"(stamp | data.x), "l"(stamp | data.y), "l"(stamp | data.z),
+                   "l"(stamp | data.w)
+                 : "memory");
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) *calls = number;
+  u32 present = __ballot_sync(~0u, peer != nullptr);
+  // A whole warp goes round for as long as its first lane has data.
+#pragma unroll 1
+  for (u32 at = first; __any_sync(~0u, at < call.bytes); at += step) {
+    u64 x, y, z, w, stamp = (u64)number << 32;
+#pragma unroll 1
+    for (u32 spins = 1; peer && at < call.bytes; spins++) {
+      asm volatile("ld.volatile.v2.u64 {%0, %1}, [%4]; ld.volatile.v2.u64 {%2, %3}, [%5];"
+                   : "=l"(x), "=l"(y), "=l"(z), "=l"(w)
+                   : "l"(slot(call.own, at, place)), "l"(slot(call.own, at, place) + plane)
+                   : "memory");
+      if ((x ^ stamp | y ^ stamp | z ^ stamp | w ^ stamp) >> 32 == 0 || (spins % 256 == 0 && *call.failed)) break;
+    }
+    uint4 value = make_uint4(x, y, z, w);
+#pragma unroll 1
+    for (u32 width = 1; width < places; width *= 2) {
+      auto above = [=](u32 word) { return __shfl_down_sync(~0u, word, width); };
+      uint4 right = make_uint4(above(value.x), above(value.y), above(value.z), above(value.w));
+      if (present >> (place + width) & 1) value = apply(value, right, call.format, call.op);
+    }
+    if (place == 0 && at < call.bytes)
+      store(call.output + at, call.bytes - at, scaled(value, call.after, call.format));
+  }
+}

@@ -1,7 +1,7 @@
 //! All that Weft asks of a GPU driver. Addresses are those of the unified address space.
 
 use crate::Error;
-use crate::kernel::Work;
+use crate::kernel::{Manner, Work};
 
 /// What another process needs in order to map an allocation.
 pub type Handle = [u8; 64];
@@ -48,22 +48,10 @@ pub trait Driver: Send + Sync {
     fn open(&self, context: u64) -> Result<Box<dyn Context>, Error>;
 }
 
-/// One stream in one context. Calls leave the thread's current context as it was.
-///
-/// Once the program has destroyed the context, calls fail, and those that release something do nothing.
-pub trait Context: Send + Sync {
-    /// The GPU.
-    fn card(&self) -> Card;
-
-    /// Whether the context still exists.
-    fn is_alive(&self) -> bool;
-
+/// How processes map each other's allocations.
+pub trait Sharing: Send + Sync {
     /// Whether an allocation has not been freed.
     fn still_has(&self, allocation: &Allocation) -> bool;
-
-    /// Makes the program's blocking copies and fills of an allocation, past and future, really finish
-    /// before they return. By default they may still be under way, which only its own streams respect.
-    fn order(&self, base: u64) -> Result<(), Error>;
 
     /// Allocates shareable memory, which is freed with this value.
     fn allocate(&self, len: usize) -> Result<Allocation, Error>;
@@ -74,12 +62,27 @@ pub trait Context: Send + Sync {
     /// Maps another process's allocation and returns its base here.
     fn import(&self, handle: &Handle) -> Result<u64, Error>;
 
-    /// Whether the program seems to have no work on the GPU. Call it only on a thread of Weft's own.
-    fn is_quiet(&self) -> bool;
-
     /// Undoes [`import`](Self::import), once no work uses the mapping. It waits for the program's kernels,
     /// and meanwhile holds up every other thread's calls.
     fn close(&self, base: u64);
+}
+
+/// One stream in one context. Calls leave the thread's current context as it was.
+///
+/// Once the program has destroyed the context, calls fail, and those that release something do nothing.
+pub trait Context: Sharing {
+    /// The GPU.
+    fn card(&self) -> Card;
+
+    /// Whether the context still exists.
+    fn is_alive(&self) -> bool;
+
+    /// Makes the program's blocking copies and fills of an allocation, past and future, really finish
+    /// before they return. By default they may still be under way, which only its own streams respect.
+    fn order(&self, base: u64) -> Result<(), Error>;
+
+    /// Whether the program seems to have no work on the GPU. Call it only on a thread of Weft's own.
+    fn is_quiet(&self) -> bool;
 
     /// Lets the GPU reach host memory directly, and returns the address by which kernels do.
     ///
@@ -112,10 +115,10 @@ pub trait Context: Send + Sync {
     ///
     /// # Safety
     /// The memory that `work` names is valid until the kernel has finished.
-    unsafe fn launch(&self, work: &Work, far: bool) -> Result<u64, Error>;
+    unsafe fn launch(&self, work: &Work, manner: Manner) -> Result<u64, Error>;
 
     /// How many kernels have finished. Their writes are then visible to every process on this GPU, and
-    /// if `far` was set, to the host and other GPUs. This only reads memory.
+    /// if they were `far`, to the host and other GPUs. This only reads memory.
     fn finished(&self) -> u64;
 
     /// Runs another library's `work` with the context current, and gives it the device's ordinal.

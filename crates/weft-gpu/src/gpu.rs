@@ -8,7 +8,7 @@ use weft_host::segment::Segment;
 use crate::driver::{Allocation, Card, Context};
 use crate::export::{Exported, new_owner};
 use crate::imports::{self, Imports};
-use crate::kernel::{Reducer, Work};
+use crate::kernel::{Manner, Work};
 use crate::staging::{Arena, GPU_STAGING};
 use crate::{Error, Export, Import, Lease, lock};
 
@@ -123,28 +123,13 @@ impl Gpu {
         staging.as_mut()?.lease(bytes)
     }
 
-    /// Starts to reduce `bytes` of every rank's input into each output that is not zero. `far` says that some
-    /// output is on another GPU.
+    /// Starts a kernel, after those that were started before.
     ///
     /// # Safety
-    /// Each entry is an input and an output that this GPU can reach, aligned for `reducer` and valid until
-    /// the ticket is done. There are at most [`MOST_RANKS`](crate::kernel::MOST_RANKS) of them.
-    pub unsafe fn reduce(
-        &self,
-        reducer: Reducer,
-        buffers: &[[u64; 2]],
-        bytes: usize,
-        far: bool,
-    ) -> Result<Ticket, Error> {
+    /// This GPU can reach the memory that `work` names until the ticket is done.
+    pub unsafe fn launch(&self, work: &Work, manner: Manner) -> Result<Ticket, Error> {
         // SAFETY: by the caller's contract.
-        unsafe { self.launch(&reducer.work(buffers, bytes), far) }
-    }
-
-    /// # Safety
-    /// As for [`Context::launch`].
-    pub(crate) unsafe fn launch(&self, work: &Work, far: bool) -> Result<Ticket, Error> {
-        // SAFETY: by the caller's contract.
-        let number = unsafe { self.context.launch(work, far)? };
+        let number = unsafe { self.context.launch(work, manner)? };
         Ok(Ticket { context: self.context.clone(), number, started: Instant::now() })
     }
 

@@ -1,32 +1,56 @@
-//! The kernels' arguments, laid out as in `kernels/*.cu`.
+//! The copying kernels' arguments, laid out as in `kernels/copy.cu`.
 
-use weft_data::{Element, Op};
+use crate::fold::Fold;
 
-/// The most inputs that one reduction combines.
-pub const MOST_RANKS: usize = 8;
-
-/// Where a rank's input goes among the [`MOST_RANKS`] leaves of a balanced tree.
-///
-/// The host combines the first few pairs of neighbours, as many as leave a power of two, and then those in a
-/// balanced tree. Gaps give the kernels' tree that shape.
-pub(crate) fn place(rank: usize, size: usize) -> usize {
-    let pairs = size - (1 << size.ilog2());
-    if pairs == 0 || rank < 2 * pairs { rank } else { 2 * (rank - pairs) }
-}
+/// The most runs that one launch takes as its argument.
+const MOST_RUNS: usize = 64;
 
 /// One launch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Work {
     /// Copies one run.
     Copy(Run),
-    /// Copies many.
+    /// Copies the runs of a table.
     List(List),
-    /// Reduces elements of one type.
-    Reduce(Number, Reduction),
+    /// Copies runs at equal distances.
+    Rows(Rows),
+    /// Copies a few long runs.
+    Runs(Box<Runs>),
+    /// Reduces.
+    Fold(Box<Fold>),
+}
+
+impl Work {
+    /// The launches that copy `runs`. Those that are empty, or already in place, are left out.
+    pub fn copies(runs: impl IntoIterator<Item = Run>) -> Vec<Self> {
+        let runs: Vec<_> = runs.into_iter().filter(|run| run.bytes != 0 && run.to != run.from).collect();
+        let launch = |some: &[Run]| {
+            let longest = some.iter().map(|run| run.bytes).max().unwrap_or(0);
+            let run = std::array::from_fn(|index| some.get(index).copied().unwrap_or_default());
+            Self::Runs(Box::new(Runs { run, longest, count: some.len() as u32 }))
+        };
+        runs.chunks(MOST_RUNS).map(launch).collect()
+    }
+}
+
+/// How a kernel is to run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Manner {
+    /// It writes outside its GPU's own memory.
+    pub far: bool,
+    /// The percentage of the multiprocessors that it may use.
+    pub share: u32,
+}
+
+impl Manner {
+    /// On the whole GPU.
+    pub fn whole(far: bool) -> Self {
+        Self { far, share: 100 }
+    }
 }
 
 /// Bytes to copy, at any alignment.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub struct Run {
     pub(crate) to: u64,
@@ -50,129 +74,22 @@ pub struct List {
     pub(crate) lane_bits: u64,
 }
 
-/// Arrays of `count` aligned elements to combine, and those to fill with the result.
+/// `count` runs like the first, shared as in a [`List`]. The steps wrap, so they may be negative.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(C)]
-pub struct Reduction {
-    pub(crate) inputs: [u64; MOST_RANKS],
-    pub(crate) outputs: [u64; MOST_RANKS],
+pub struct Rows {
+    pub(crate) first: Run,
+    pub(crate) to_step: u64,
+    pub(crate) from_step: u64,
     pub(crate) count: u64,
-    pub(crate) vector_count: u64,
-    /// A bit for each place in `inputs` that a rank fills.
-    pub(crate) present: u32,
-    pub(crate) operation: Operation,
+    pub(crate) lane_bits: u64,
 }
 
-/// The types that have a kernel. Signed integers differ only in how they compare.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "they are named as in Rust")]
-pub enum Number {
-    U8,
-    U16,
-    U32,
-    U64,
-    F32,
-    F64,
-    F16,
-    BF16,
-}
-
-impl Number {
-    pub(crate) fn size(self) -> u64 {
-        match self {
-            Self::U8 => 1,
-            Self::U16 | Self::F16 | Self::BF16 => 2,
-            Self::U32 | Self::F32 => 4,
-            Self::U64 | Self::F64 => 8,
-        }
-    }
-
-    /// How many a thread takes at once.
-    pub(crate) fn lanes(self) -> u64 {
-        4.min(16 / self.size())
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[repr(u32)]
-pub(crate) enum Operation {
-    Sum,
-    Product,
-    Min,
-    Max,
-    SignedMin,
-    SignedMax,
-    And,
-    Or,
-    Xor,
-    BitAnd,
-    BitOr,
-    BitXor,
-}
-
-/// A predefined reduction that a kernel does.
-#[derive(Debug, Clone, Copy)]
-pub struct Reducer {
-    number: Number,
-    operation: Operation,
-}
-
-impl Reducer {
-    /// The kernel for a pair, if there is one.
-    pub fn find(op: Op, element: Element) -> Option<Self> {
-        use Element::*;
-        weft_data::Kernel::find(op, element)?;
-        let number = match element {
-            I8 | U8 | Bool | Byte => Number::U8,
-            I16 | U16 => Number::U16,
-            I32 | U32 => Number::U32,
-            I64 | U64 => Number::U64,
-            F16 => Number::F16,
-            BF16 => Number::BF16,
-            F32 => Number::F32,
-            F64 => Number::F64,
-            C32 if op == Op::Sum => Number::F32,
-            C64 if op == Op::Sum => Number::F64,
-            _ => return None,
-        };
-        let signed = matches!(element, I8 | I16 | I32 | I64);
-        let operation = match op {
-            Op::Sum => Operation::Sum,
-            Op::Product => Operation::Product,
-            Op::Min if signed => Operation::SignedMin,
-            Op::Max if signed => Operation::SignedMax,
-            Op::Min => Operation::Min,
-            Op::Max => Operation::Max,
-            Op::LogicalAnd => Operation::And,
-            Op::LogicalOr => Operation::Or,
-            Op::LogicalXor => Operation::Xor,
-            Op::BitAnd => Operation::BitAnd,
-            Op::BitOr => Operation::BitOr,
-            Op::BitXor => Operation::BitXor,
-            Op::MinLoc | Op::MaxLoc => return None,
-        };
-        Some(Self { number, operation })
-    }
-
-    /// The alignment that its buffers need.
-    pub fn alignment(self) -> u64 {
-        self.number.size()
-    }
-
-    /// The launch that reduces `bytes` of each rank's input into each output that is not zero.
-    pub(crate) fn work(self, buffers: &[[u64; 2]], bytes: usize) -> Work {
-        let (mut inputs, mut outputs) = ([0; MOST_RANKS], [0; MOST_RANKS]);
-        let mut present = 0;
-        for (rank, &[input, output]) in buffers.iter().enumerate() {
-            let place = place(rank, buffers.len());
-            (inputs[place], outputs[place]) = (input, output);
-            present |= 1 << place;
-        }
-        let (size, lanes) = (self.number.size(), self.number.lanes());
-        let count = bytes as u64 / size;
-        let aligned = buffers.as_flattened().iter().all(|address| address % (size * lanes) == 0);
-        let vector_count = if aligned { count - count % lanes } else { 0 };
-        let operation = self.operation;
-        Work::Reduce(self.number, Reduction { inputs, outputs, count, vector_count, present, operation })
-    }
+/// The first `count` of an array of runs.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[repr(C)]
+pub struct Runs {
+    pub(crate) run: [Run; MOST_RUNS],
+    pub(crate) longest: u64,
+    pub(crate) count: u32,
 }

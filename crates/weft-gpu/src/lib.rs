@@ -7,6 +7,7 @@ mod cuda;
 pub mod device;
 pub mod driver;
 mod export;
+pub mod fold;
 mod gpu;
 mod imports;
 pub mod kernel;
@@ -50,6 +51,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the GPU's memory is full.
+    pub fn is_out_of_memory(&self) -> bool {
+        matches!(self, Self::Call { cause, .. } if cause == "CUDA_ERROR_OUT_OF_MEMORY")
+    }
+
     fn mapping(cause: std::io::Error) -> Self {
         Self::Call { call: "mmap", cause: cause.to_string() }
     }

@@ -1,7 +1,6 @@
 //! Work that is queued on the program's streams, and the part of a driver that queues it.
 //!
 //! No step holds a value that changes from one run to the next, so a graph that captures it can replay it.
-//! The kernels' arguments are laid out as in `kernels/ordered.cu`.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -11,114 +10,91 @@ use weft_host::segment::Segment;
 use crate::Error;
 pub use crate::cuda::queue::{allocate, free, open};
 pub use crate::device::Stream;
-use crate::driver::Card;
-use crate::kernel::{MOST_RANKS, Run, place};
+use crate::driver::{Allocation, Card, Sharing};
+pub use crate::fold::{Combine, Format, Scale};
+use crate::fold::{Reducer, place};
+use crate::kernel::Work;
+use crate::path::Link;
 
-/// The most bytes that one [`Exchange`] reduces.
-pub const LONGEST_EXCHANGE: u64 = 64 << 10;
-/// The size of the zeroed memory in which a rank receives exchanges.
-pub const MAILBOX: u64 = 4096 + 4 * MOST_RANKS as u64 * LONGEST_EXCHANGE;
-
-/// A type of element.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[repr(u32)]
-#[allow(missing_docs, reason = "these are the usual names")]
-pub enum Format {
-    I8,
-    U8,
-    I32,
-    U32,
-    I64,
-    U64,
-    F16,
-    F32,
-    F64,
-    BF16,
-    E4M3,
-    E5M2,
-}
-
-impl Format {
-    /// Its size in bytes.
-    pub fn size(self) -> u64 {
-        match self {
-            Self::I8 | Self::U8 | Self::E4M3 | Self::E5M2 => 1,
-            Self::F16 | Self::BF16 => 2,
-            Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 => 8,
-        }
-    }
-}
-
-/// How two elements combine.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[repr(u32)]
-#[allow(missing_docs, reason = "these are the usual names")]
-pub enum Combine {
-    Sum,
-    Product,
-    Max,
-    Min,
-}
-
-/// What is done to each element by itself.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[repr(C, u32)]
-pub enum Scale {
-    /// Nothing.
-    None,
-    /// It is multiplied by the element with these bits.
-    Times(u64),
-    /// It is multiplied by the element that is at this address when the kernel runs.
-    TimesAt(u64),
-    /// It is divided by this integer.
-    Over(u64),
-}
-
-/// Combines one array from each rank in the host's order, and scales the result.
-#[derive(Debug, Clone, Copy)]
-#[repr(C)]
-pub struct Fold {
-    pub(crate) inputs: [u64; MOST_RANKS],
-    pub(crate) output: u64,
-    pub(crate) bytes: u64,
-    pub(crate) scale: Scale,
-    pub(crate) present: u32,
-    pub(crate) format: Format,
-    pub(crate) combine: Combine,
-}
-
-impl Fold {
-    /// `inputs` are in rank order. Nothing need be aligned.
-    pub fn new(inputs: &[u64], output: u64, bytes: u64, how: (Format, Combine), scale: Scale) -> Self {
-        let (format, combine) = how;
-        let mut fold = Self { inputs: [0; _], output, bytes, scale, present: 0, format, combine };
-        for (rank, &input) in inputs.iter().enumerate() {
-            let place = place(rank, inputs.len());
-            fold.inputs[place] = input;
-            fold.present |= 1 << place;
-        }
-        fold
-    }
-}
-
-/// A short allreduce in one kernel, which spins until every rank's is running.
-#[derive(Debug, Clone, Copy)]
+/// A short allreduce in one kernel, which spins until every rank's is running. It is laid out as in
+/// `kernels/reduce.cu`.
+#[derive(Debug, Clone)]
 #[repr(C)]
 pub struct Exchange {
-    pub(crate) fold: Fold,
+    mailboxes: [u64; Self::MOST_RANKS],
     input: u64,
-    scale: Scale,
+    output: u64,
     own: u64,
     failed: u64,
+    scales: [Scale; 2],
+    bytes: u32,
     place: u32,
+    place_bits: u32,
+    reducer: Reducer,
+    half: u32,
+}
+
+/// Where a group's ranks receive exchanges.
+pub struct Mailboxes {
+    /// Each rank's, in memory that was zeroed.
+    pub addresses: Vec<u64>,
+    /// The size of each.
+    pub len: u64,
+    /// Kernels give up once the 32 bits here are not zero.
+    pub failed: u64,
+}
+
+impl Mailboxes {
+    const HEAD: u64 = 256;
+    /// The most that is worth having.
+    pub const LARGEST: u64 = Self::HEAD + 4 * 8 * Exchange::LONGEST;
+
+    fn places(&self) -> u64 {
+        self.addresses.len().next_power_of_two() as u64
+    }
+
+    /// The most bytes that an exchange can reduce.
+    pub fn capacity(&self) -> u64 {
+        let room = (self.len - Self::HEAD) / (4 * self.places()) / 16 * 16;
+        if self.addresses.len() > Exchange::MOST_RANKS { 0 } else { room.min(Exchange::LONGEST) }
+    }
+
+    /// A rank's part in reducing `bytes`. The first scale is for its input, and the second for the result.
+    pub fn exchange(
+        &self,
+        rank: usize,
+        [input, output]: [u64; 2],
+        bytes: u64,
+        reducer: Reducer,
+        scales: [Scale; 2],
+    ) -> Exchange {
+        let (mut mailboxes, size) = ([0; _], self.addresses.len());
+        self.addresses.iter().enumerate().for_each(|(rank, &address)| mailboxes[place(rank, size)] = address);
+        Exchange {
+            mailboxes,
+            input,
+            output,
+            own: self.addresses[rank],
+            failed: self.failed,
+            scales,
+            bytes: bytes as u32,
+            place: place(rank, size) as u32,
+            place_bits: self.places().ilog2(),
+            reducer,
+            half: (2 * self.places() * self.capacity()) as u32,
+        }
+    }
 }
 
 impl Exchange {
-    /// The inputs of `fold` are the ranks' mailboxes. The kernel gives up once the 32 bits at `failed` are not zero.
-    pub fn new(fold: Fold, rank: usize, input: u64, scale: Scale, failed: u64) -> Self {
-        let place = place(rank, fold.present.count_ones() as usize);
-        Self { fold, input, scale, own: fold.inputs[place], failed, place: place as u32 }
+    /// A lane of one warp serves each.
+    const MOST_RANKS: usize = 32;
+    const LONGEST: u64 = 64 << 10;
+
+    /// Its blocks, and the threads of each. All ranks' blocks must fit one GPU at once.
+    pub(crate) fn shape(&self) -> [u32; 2] {
+        let threads = self.bytes.div_ceil(16) << self.place_bits;
+        [threads.div_ceil(256).min(256 >> self.place_bits.max(2)), threads.next_multiple_of(32).min(256)]
     }
 }
 
@@ -129,6 +105,36 @@ pub enum Signal {
     Await(u64, u64),
     /// Stores 32 bits at an address, once earlier work is visible everywhere.
     Store(u64, u32),
+}
+
+/// The argument of a [`Step::Spin`], laid out as in `kernels/copy.cu`.
+#[repr(C)]
+pub(crate) struct Flags {
+    addresses: [u64; Self::MOST],
+    values: [u64; Self::MOST],
+    stages: [u8; Self::MOST],
+    count: u32,
+}
+
+impl Flags {
+    pub(crate) const MOST: usize = 64;
+
+    pub(crate) fn new(signals: &[Signal]) -> Self {
+        let mut flags =
+            Self { addresses: [0; _], values: [0; _], stages: [0; _], count: signals.len() as u32 };
+        let (mut stage, mut start) = (0, 0);
+        for (index, &signal) in signals.iter().enumerate() {
+            let (address, value, parity) = match signal {
+                Signal::Await(address, mask) => (address, mask, 0),
+                Signal::Store(address, value) => (address, value.into(), 1),
+            };
+            if stage % 2 != parity || flags.addresses[start..index].contains(&address) {
+                (stage, start) = (stage + if stage % 2 == parity { 2 } else { 1 }, index);
+            }
+            (flags.addresses[index], flags.values[index], flags.stages[index]) = (address, value, stage);
+        }
+        flags
+    }
 }
 
 /// The events of a [`Queue`].
@@ -147,12 +153,15 @@ pub enum Event {
 pub enum Step {
     /// Waits and stores, in order.
     Signals(Vec<Signal>),
-    /// Copies up to [`MOST_RANKS`] runs, none of them empty.
-    Move(Vec<Run>),
-    /// Reduces.
-    Fold(Fold),
+    /// The same in a kernel that spins, which is quicker for many flags. Neighbours of one kind are done at once,
+    /// unless they have one address.
+    Spin(Vec<Signal>),
+    /// Copies or reduces, on the queue's share of the GPU.
+    Work(Work),
+    /// The same, unless the 32 bits at an address are not zero by then. They have a copy every 128 bytes, for 128 KiB.
+    Unless(u64, Work),
     /// Reduces together with the other ranks.
-    Exchange(Exchange),
+    Exchange(Box<Exchange>),
     /// Records an event.
     Record(Event),
     /// Waits for what the event last recorded.
@@ -167,8 +176,11 @@ pub trait Queue: Send {
     /// Its number in this process.
     fn ordinal(&self) -> u32;
 
-    /// Whether kernels here can use the memory of the GPU with this UUID.
-    fn reaches(&self, uuid: u128) -> bool;
+    /// What joins it to the GPU with this UUID.
+    fn link(&self, uuid: u128) -> Link;
+
+    /// How to lend the program's allocations, and to borrow those of other processes.
+    fn sharing(&self) -> Result<Box<dyn Sharing>, Error>;
 
     /// Allocates zeroed GPU memory, with the descriptor by which others import it.
     fn allocate(&mut self, len: usize) -> Result<(u64, OwnedFd), Error>;
@@ -179,8 +191,8 @@ pub trait Queue: Send {
     /// Lets steps reach the first `len` bytes of a segment, and returns the address by which they do.
     fn pin(&mut self, segment: Arc<Segment>, len: usize) -> Result<u64, Error>;
 
-    /// At most how many bytes of GPU memory follow `address`, or `None` if it is host memory.
-    fn room(&self, address: u64) -> Option<u64>;
+    /// The allocation that holds `address`, unless that is host memory.
+    fn locate(&self, address: u64) -> Option<Allocation>;
 
     /// The address by which kernels reach GPU memory or pinned host memory.
     fn for_kernels(&self, address: u64) -> Option<u64>;

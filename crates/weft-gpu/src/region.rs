@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use weft_data::Layout;
+use weft_data::{Layout, Stride};
 
 use crate::driver::Allocation;
 use crate::gpu::Scratch;
-use crate::kernel::{List, Run, Work};
+use crate::kernel::{List, Manner, Rows, Run, Work};
 use crate::{Error, Export, Gpu, Ticket};
 
 /// The driver does an upload shorter than this on the compute engine, which processes that share a GPU
@@ -18,6 +18,8 @@ const ROW_GAP: usize = 64;
 const BOUNCED_DOWNLOAD: usize = 8 << 10;
 /// Longer runs are cut, so that each has as many threads as it can use.
 const LONGEST_RUN: usize = 16 << 10;
+/// From this many, runs at equal distances are quicker in a launch of their own than listed one by one.
+const FEWEST_ROWS: usize = 512;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Direction {
@@ -231,7 +233,7 @@ impl Region {
         Ok(())
     }
 
-    /// Only a dense copy is left running: a list must be read before the table is used again.
+    /// A list is not left running: it must be read before the table is used again.
     ///
     /// # Safety
     /// This GPU can reach `len` bytes at `packed` until the ticket is done.
@@ -252,23 +254,42 @@ impl Region {
         };
         if let Some(address) = self.run(offset, len)? {
             // SAFETY: the caller vouches for one side, and the region's maker for the other.
-            return unsafe { self.gpu.launch(&Work::Copy(run(address, packed, len)), far) };
+            return unsafe { self.gpu.launch(&Work::Copy(run(address, packed, len)), Manner::whole(far)) };
         }
         let mut table = Table { gpu: &self.gpu, scratch, far, count: 0, bytes: 0 };
-        let (mut next, mut result) = (packed, Ok(()));
-        self.layout.runs(self.first + offset, len, |start, bytes| {
-            let start = self.base.wrapping_add_signed(start as i64);
-            for done in (0..bytes).step_by(LONGEST_RUN) {
-                if result.is_ok() {
-                    let piece = run(start + done as u64, next + done as u64, LONGEST_RUN.min(bytes - done));
-                    // SAFETY: as for the dense copy.
-                    result = unsafe { table.push(piece) };
-                }
+        let (mut next, mut last) = (packed, Ok(None));
+        self.layout.strides(self.first + offset, len, |Stride { at, len, step, count }| {
+            let (start, packed) = (self.base.wrapping_add_signed(at as i64), next);
+            next += (len * count) as u64;
+            if last.is_err() {
+                return;
             }
-            next += bytes as u64;
+            if count >= FEWEST_ROWS && len <= LONGEST_RUN {
+                let Run { to: to_step, from: from_step, .. } = run(step as u64, len as u64, 0);
+                let (first, lane_bits) = (run(start, packed, len), lane_bits(len as u64));
+                let rows = Rows { first, to_step, from_step, count: count as u64, lane_bits };
+                // SAFETY: as for the dense copy.
+                last = unsafe { self.gpu.launch(&Work::Rows(rows), Manner::whole(far)) }.map(Some);
+                return;
+            }
+            let pieces =
+                (0..count).flat_map(|row| (0..len).step_by(LONGEST_RUN).map(move |done| (row, done)));
+            let mut runs = pieces.map(|(row, done)| {
+                let own = start.wrapping_add_signed(row as i64 * step as i64) + done as u64;
+                run(own, packed + (row * len + done) as u64, LONGEST_RUN.min(len - done))
+            });
+            // SAFETY: as for the dense copy.
+            if let Err(error) = runs.try_for_each(|run| unsafe { table.push(run) }) {
+                last = Err(error);
+            }
         });
-        result.and_then(|()| table.flush())
+        last?.filter(|_| table.count == 0).map_or_else(|| table.flush(), Ok)
     }
+}
+
+/// About a thread for every 16 bytes of a run.
+fn lane_bits(bytes: u64) -> u64 {
+    (bytes / 16).clamp(1, 256).ilog2().into()
 }
 
 /// The starts and lengths of the pieces in which `len` bytes pass through the bounce buffer.
@@ -302,11 +323,10 @@ impl Table<'_> {
     /// Copies the runs, and returns a ticket that is already done.
     fn flush(&mut self) -> Result<Ticket, Error> {
         let (count, bytes) = (std::mem::take(&mut self.count) as u64, std::mem::take(&mut self.bytes));
-        // About a thread for every 16 bytes of an average run.
-        let lane_bits = (bytes / count.max(1) / 16).clamp(1, 256).ilog2().into();
+        let lane_bits = lane_bits(bytes / count.max(1));
         let list = List { runs: self.scratch.device + Scratch::BOUNCE as u64, count, lane_bits };
         // SAFETY: `push` was promised valid runs, and the table stays as it is during the wait.
-        let ticket = unsafe { self.gpu.launch(&Work::List(list), self.far)? };
+        let ticket = unsafe { self.gpu.launch(&Work::List(list), Manner::whole(self.far))? };
         ticket.wait()?;
         Ok(ticket)
     }

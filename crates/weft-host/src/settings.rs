@@ -202,8 +202,12 @@ settings! {
     cross_memory: Switch = "WEFT_CROSS_MEMORY" or Switch::On,
     /// A folder with a copy of another machine's `sys` and `proc`, which Weft then describes and plans for.
     machine_root: String = "WEFT_MACHINE_ROOT" or String::new(),
-    /// The percentage of a GPU's multiprocessors that a rank's NCCL and stream operations may use.
+    /// The percentage of a GPU's multiprocessors that a nonblocking reduction, or an NCCL or stream operation, may use.
     gpu_share: Percent = "WEFT_GPU_SHARE" or Percent(12),
+    /// The MiB of GPU staging that a rank's NCCL and stream communicators divide among them. The default is 64.
+    gpu_staging: u16 = "WEFT_GPU_STAGING" or 64,
+    /// Whether NCCL and stream collectives within one GPU map buffers that have not been registered.
+    zero_copy: Switch = "WEFT_ZERO_COPY" or Switch::On,
     /// Whether NCCL and stream operations may map other ranks' GPU memory. If not, data goes through the host.
     peer_access: Switch = "WEFT_PEER_ACCESS" or Switch::On,
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use weft_boot::{Job, UniqueId};
-use weft_engine::stream::StreamGroup;
+use weft_engine::stream::{self, StreamGroup};
 use weft_engine::{Comm, Engine};
-use weft_gpu::kernel::MOST_RANKS;
+use weft_gpu::fold::MOST_RANKS;
 use weft_gpu::ordered::{self, Format, Queue, Scale};
 use weft_host::settings::{LinkChoice, Settings, Switch};
 
@@ -49,13 +49,16 @@ pub struct Communicator {
     comm: Comm,
     /// The pre-multiplied sums, by number.
     pub factors: Mutex<Vec<Option<(Format, Scale)>>>,
+    /// The start of each buffer that has been registered.
+    registered: Mutex<Vec<u64>>,
     /// How many communicators have been derived from this one, for each reason.
     offspring: Mutex<HashMap<u64, u64>>,
 }
 
 /// A rank's GPU and settings, ready for a place in a communicator.
 pub struct Seat {
-    queue: Box<dyn Queue>,
+    /// A GPU that is full is reported at the meeting, so that no rank waits in vain.
+    queue: std::result::Result<Box<dyn Queue>, weft_gpu::Error>,
     settings: Settings,
 }
 
@@ -65,17 +68,21 @@ impl Seat {
         let settings = Settings::from_env().map_err(|error| Code::Usage.because(error))?;
         // The engine only introduces the ranks, which needs descriptors and no helper.
         let settings = Settings { link: LinkChoice::Shm, progress: Switch::Off, ..settings };
-        Ok(Self { queue: ordered::open(device, settings.gpu_share.0)?, settings })
+        match ordered::open(device, settings.gpu_share.0) {
+            Err(error) if !error.is_out_of_memory() => Err(error.into()),
+            queue => Ok(Self { queue, settings }),
+        }
     }
 
     /// Waits for the other holders of `id`.
     pub fn take(self, handle: Handle, id: UniqueId, rank: u32, size: u32) -> Result {
         let job = Job::meet(&id, rank, size).map_err(|error| Code::System.because(error))?;
         let engine = Engine::join(&job, &self.settings)?;
-        let (comm, device) = (engine.create(&engine.world(), b"nccl")?, self.queue.ordinal());
-        let streams = engine.open_streams(&comm, self.queue, self.settings.peer_access == Switch::On)?;
-        let (factors, offspring) = Default::default();
-        let communicator = Communicator { streams, id, device, engine, comm, factors, offspring };
+        let comm = engine.create(&engine.world(), b"nccl")?;
+        let device = self.queue.as_ref().map_or(0, |queue| queue.ordinal());
+        let streams = engine.open_streams(&comm, self.queue.map_err(Into::into))?;
+        let (factors, registered, offspring) = Default::default();
+        let communicator = Communicator { streams, id, device, engine, comm, factors, registered, offspring };
         lock(&LIVE).insert(handle, Arc::new(communicator));
         Ok(())
     }
@@ -114,6 +121,20 @@ impl Communicator {
         self.comm.size()
     }
 
+    pub fn register(&self, start: u64, bytes: u64) {
+        lock(&self.registered).push(start);
+        stream::register(start..start.saturating_add(bytes));
+    }
+
+    pub fn deregister(&self, start: u64) -> Result {
+        let mut registered = lock(&self.registered);
+        let found = registered.iter().position(|&known| known == start);
+        let index =
+            found.ok_or_else(|| Code::Argument.because("the handle is not one of this communicator's"))?;
+        stream::deregister(registered.swap_remove(index));
+        Ok(())
+    }
+
     /// A new id that needs no message: ranks get the same one if they have given `reason` equally often.
     pub fn derive(&self, reason: impl Hash) -> UniqueId {
         let (reason, mut offspring) = (digest(reason), lock(&self.offspring));
@@ -127,5 +148,11 @@ impl Communicator {
         self.streams.status()?;
         let part = self.engine.split(&self.comm, colour, key)?;
         Ok(part.inspect(|part| self.engine.free(part)).map(|part| (part.rank(), part.size())))
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        lock(&self.registered).drain(..).for_each(stream::deregister);
     }
 }

@@ -135,7 +135,11 @@ impl Core {
     pub(super) fn abandon(&mut self, id: RequestId, run: &mut Run) {
         run.next = Run::ABANDONED;
         self.executor.agreement.note_failure(run.key(), None);
-        let Some(Error::Disagreement { what, .. }) = self.requests[id].error().cloned() else { return };
+        let what = match self.requests[id].error() {
+            Some(Error::Disagreement { what, .. }) => what.clone(),
+            Some(error @ Error::Device(_)) => format!("rank {} left the collective: {error}", self.me).into(),
+            _ => return,
+        };
         let steps = self.requests.pending().filter(|(_, step)| step.owner == Owner::Collective(id));
         for step in steps.map(|(step, _)| step).collect::<Vec<_>>() {
             self.cancel(step);

@@ -160,6 +160,14 @@ impl<'a> Call<'a> {
         }
     }
 
+    pub fn is_on_gpu(&self) -> bool {
+        [self.send, self.receive].into_iter().any(|side| match side {
+            Side::Absent => false,
+            Side::Even(first, _) => first.is_on_gpu,
+            Side::Each(each) => each.iter().any(|block| block.is_on_gpu),
+        })
+    }
+
     #[inline(always)]
     pub fn shape(&self, comm: &Comm) -> Option<Shape> {
         Some(Shape {

@@ -1,9 +1,11 @@
 //! Applying a reduction to packed data.
 
 use std::mem::MaybeUninit;
+use std::sync::Arc;
 
 use weft_data::{Kernel, Layout};
 
+use super::on_gpu::OnGpu;
 use super::plan::Operands;
 use super::{Reduction, UserOp};
 use crate::buffer::Region;
@@ -17,6 +19,8 @@ pub enum Combiner {
     None,
     Kernel(Kernel),
     User(UserOp, Layout),
+    /// The operands are on a GPU.
+    Gpu(Arc<OnGpu>),
 }
 
 impl Combiner {

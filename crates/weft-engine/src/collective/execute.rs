@@ -1,5 +1,6 @@
 //! Running plans on the host.
 
+use weft_gpu::fold::Reducer;
 use weft_host::copy;
 use weft_link::{AnyLink, FRAME, Link};
 
@@ -92,7 +93,7 @@ impl Core {
         call: Collective,
         cookie: u64,
     ) -> Result<RequestId, Error> {
-        let request = self.launch(comm, &call, cookie, || false)?;
+        let request = self.launch(comm, &call, Some(cookie), || false)?;
         if !self.is_done(request) {
             self.call_helper();
         }
@@ -100,12 +101,13 @@ impl Core {
     }
 
     /// While `is_patient` holds it may wait for a short message, rather than post a receive for it.
+    /// A blocking call has no cookie.
     #[inline(always)]
     pub(crate) fn launch(
         &mut self,
         comm: &Comm,
         collective: &Collective,
-        cookie: u64,
+        cookie: Option<u64>,
         mut is_patient: impl FnMut() -> bool,
     ) -> Result<RequestId, Error> {
         let call = Call::new(collective, comm);
@@ -119,7 +121,7 @@ impl Core {
         self.executor.agreement.remember(&run);
         while run.next < run.plan.steps.len() {
             if !self.step_at_once(&mut run, true, &mut is_patient) {
-                return self.begin(run, cookie);
+                return self.begin(run, cookie.unwrap_or(0));
             }
         }
         self.executor.spares.put(run);
@@ -127,19 +129,20 @@ impl Core {
     }
 
     #[inline(never)]
-    fn launch_unplanned(&mut self, comm: &Comm, call: &Collective, cookie: u64) -> Result<RequestId, Error> {
+    fn launch_unplanned(
+        &mut self,
+        comm: &Comm,
+        call: &Collective,
+        cookie: Option<u64>,
+    ) -> Result<RequestId, Error> {
         let mut run = self.executor.plan(comm, call, &self.link)?;
-        if let Collective::Allreduce { receive, .. } | Collective::ReduceScatter { receive, .. } = call
-            && receive.is_on_gpu
-            && !comm.is_inter()
-            && let Some(part) = self.gpu_allreduce(comm, call)
-        {
-            let id = self.open_collective(cookie)?;
-            self.start_gpu_allreduce(part, id, run);
+        if Call::new(call, comm).is_on_gpu() {
+            let id = self.open_collective(cookie.unwrap_or(0))?;
+            self.start_on_gpu((comm, call), (id, run), cookie.is_none());
             return Ok(id);
         }
         run.reserve_scratch()?;
-        self.begin(run, cookie)
+        self.begin(run, cookie.unwrap_or(0))
     }
 
     pub(crate) fn launch_local(
@@ -152,7 +155,9 @@ impl Core {
         run.bind_local(from, into, op)?;
         // No collective has a negative tag.
         run.tag = -1;
-        run.reserve_scratch()?;
+        if !run.move_to_gpu(op.reducer(into.layout), 100) {
+            run.reserve_scratch()?;
+        }
         self.begin(run, 0)
     }
 
@@ -170,9 +175,17 @@ impl Core {
         Ok(id)
     }
 
-    /// Starts a plan that was held back while the GPUs were tried.
-    pub(crate) fn start_plan(&mut self, id: RequestId, mut run: Box<Run>) {
-        if let Err(error) = run.reserve_scratch() {
+    /// Starts a plan that was held back while the GPUs were tried. A kernel may use `share` percent of one.
+    pub(crate) fn start_plan(
+        &mut self,
+        id: RequestId,
+        mut run: Box<Run>,
+        reducer: Option<Reducer>,
+        share: u32,
+    ) {
+        if !run.move_to_gpu(reducer, share)
+            && let Err(error) = run.reserve_scratch()
+        {
             self.requests[id].note(error);
         }
         self.set_off(id, run);
@@ -268,7 +281,7 @@ impl Core {
                 unsafe { kernel.apply(left_at, right_at, into_at, into.len) };
                 true
             }
-            (Step::Combine { .. }, Combiner::User(..)) => false,
+            (Step::Combine { .. }, Combiner::User(..) | Combiner::Gpu(_)) => false,
             (Step::Combine { .. }, Combiner::None) | (Step::Wait, _) => true,
         };
         run.next += usize::from(done);
@@ -299,6 +312,10 @@ impl Core {
                     .calls
                     .push((id, UserCall { op: op.clone(), layout: layout.clone(), left, right, into }));
                 self.stir();
+                Ok(())
+            }
+            (Step::Combine { left, right, into }, Combiner::Gpu(gpu)) => {
+                self.watch_step(id, gpu.combine([left, right, into].map(|place| run.region(place))));
                 Ok(())
             }
             (Step::Wait | Step::Combine { .. }, _) => unreachable!("this step is always taken at once"),

@@ -8,6 +8,7 @@ mod combine;
 mod execute;
 mod movement;
 mod nodes;
+mod on_gpu;
 mod plan;
 mod reduction;
 mod rooted;

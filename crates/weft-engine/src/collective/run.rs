@@ -40,10 +40,6 @@ impl Run {
     /// As the next step: the collective has failed, and takes no more.
     pub(super) const ABANDONED: usize = usize::MAX;
 
-    pub(crate) fn rank(&self) -> u32 {
-        self.plan.rank
-    }
-
     #[inline(always)]
     pub(super) fn region(&self, place: Place) -> Region {
         self.regions[place.buffer as usize].slice(place.offset, place.len)

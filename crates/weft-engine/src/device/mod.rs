@@ -2,11 +2,12 @@
 //!
 //! A region reads and writes GPU memory through the host, which alone makes every operation work on it.
 //! The protocols here are the short cuts between ranks of one node: [`transfer`] for messages, and
-//! [`allreduce`]. Operations that are ordered with the program's streams are in [`stream`].
+//! [`collective`]. Operations that are ordered with the program's streams are in [`stream`].
 
 mod access;
-mod allreduce;
+mod collective;
 mod note;
+mod pattern;
 pub mod stream;
 mod transfer;
 
@@ -16,8 +17,10 @@ use std::time::Duration;
 
 use weft_data::Layout;
 use weft_gpu::{Gpus, Import, Ticket};
+use weft_host::settings::Settings;
 
 pub(crate) use note::Source;
+pub use pattern::Pattern;
 
 use crate::{Core, Error, PeerId, RequestId};
 
@@ -73,13 +76,24 @@ impl From<weft_gpu::Error> for Error {
 enum Then {
     Access(PeerId, RequestId),
     Transfer(RequestId, transfer::Kernel),
-    Allreduce(allreduce::Key, allreduce::Kernel),
+    Collective(collective::Key, collective::Kernel),
+    /// The end of a step of this collective's plan.
+    Step(RequestId),
 }
 
 struct Running {
     ticket: Result<Ticket, weft_gpu::Error>,
     _mappings: Vec<Import>,
     then: Then,
+}
+
+/// How a rank's latest operations on GPU buffers went, and why, for people.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GpuPaths {
+    /// The latest receive within the node that was not a short one through the host.
+    pub receive: Option<&'static str>,
+    /// The latest collective.
+    pub collective: Option<&'static str>,
 }
 
 /// A rank's work on GPUs.
@@ -90,13 +104,24 @@ pub(crate) struct Devices {
     /// In the order of their launch.
     kernels: VecDeque<Running>,
     transfers: transfer::Transfers,
-    allreduces: allreduce::Allreduces,
+    collectives: collective::Collectives,
+    /// The percentage of a GPU that the reduction of a nonblocking collective may use.
+    pub share: u32,
+    paths: GpuPaths,
 }
 
 impl Devices {
     pub fn new(me: PeerId) -> Self {
-        let (kernels, transfers, allreduces) = Default::default();
-        Self { me, busy: false, kernels, transfers, allreduces }
+        let (kernels, transfers, collectives, paths) = Default::default();
+        Self {
+            me,
+            busy: false,
+            kernels,
+            transfers,
+            collectives,
+            share: Settings::default().gpu_share.0,
+            paths,
+        }
     }
 
     pub fn longest_sleep(&self) -> Duration {
@@ -105,11 +130,21 @@ impl Devices {
 }
 
 impl Core {
+    /// The paths that were last chosen.
+    pub fn gpu_paths(&self) -> GpuPaths {
+        self.devices.paths
+    }
+
     /// A launch that failed is reported like a kernel that did, so each protocol has one way to end.
     fn watch(&mut self, ticket: Result<Ticket, weft_gpu::Error>, mappings: Vec<Import>, then: Then) {
         self.devices.kernels.push_back(Running { ticket, _mappings: mappings, then });
         self.devices.busy = true;
         self.stir();
+    }
+
+    /// Completes a step of a collective's plan when its kernel ends.
+    pub(crate) fn watch_step(&mut self, id: RequestId, ticket: Result<Ticket, weft_gpu::Error>) {
+        self.watch(ticket, Vec::new(), Then::Step(id));
     }
 
     /// Acts on kernels that have ended and on timers. Returns whether there were any.
@@ -126,7 +161,8 @@ impl Core {
             match then {
                 Then::Access(peer, request) => self.end_copy(peer, request, result),
                 Then::Transfer(id, kernel) => self.after_transfer_kernel(id, kernel, result),
-                Then::Allreduce(key, kernel) => self.after_allreduce_kernel(key, kernel, result),
+                Then::Step(id) => self.step_done(id, result.err().map(Box::new)),
+                Then::Collective(key, kernel) => self.after_collective_kernel(key, kernel, result),
             }
             moved = true;
         }
@@ -140,6 +176,6 @@ impl Core {
             self.advance_devices();
         }
         self.forget_transfers(peer);
-        self.abandon_allreduces();
+        self.abandon_votes();
     }
 }

@@ -1,11 +1,11 @@
 //! What ranks of one node say to each other about GPU buffers. They share a binary, so structures travel
 //! as their bytes.
 
-use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
+use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 use weft_gpu::{Export, Gpu};
 use weft_link::Header;
 
-use super::allreduce::Key;
+use super::collective::Key;
 use crate::protocol::{header, kind, split};
 use crate::{Core, PeerId, RequestId};
 
@@ -17,10 +17,14 @@ pub mod verb {
     pub const PUSHED: u32 = 1;
     /// (send), with the whole message: if its offer is still unmatched, keep this instead.
     pub const OVERDUE: u32 = 2;
-    /// (context, tag), with a [`Vote`](super::Vote): to rank 0, an allreduce's buffers; from it, a call for them.
-    pub const VOTE: u32 = 3;
-    /// (context, tag), with a [`Vote`](super::Vote): how a round of an allreduce went.
-    pub const RESULT: u32 = 4;
+    /// (context, tag), with rank 0's own context: it calls for votes on a collective.
+    pub const CALL: u32 = 3;
+    /// (context, tag), with a [`Vote`](super::Vote): to rank 0.
+    pub const VOTE: u32 = 4;
+    /// (context, tag): some rank runs the collective's ordinary plan.
+    pub const DECLINE: u32 = 5;
+    /// (context, tag), with how a round went, its length, and any error's text: from rank 0.
+    pub const RESULT: u32 = 6;
 }
 
 /// How a request to a peer went.
@@ -79,23 +83,36 @@ pub struct Push {
     pub len: usize,
 }
 
-/// One rank's word in a round of an allreduce.
+/// What the ranks of a collective must agree on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+pub struct Terms {
+    /// The length of a block that is moved, or of a reduction's input.
+    pub total: usize,
+    pub signature: u32,
+    /// The number of a reduction's element.
+    pub element: u32,
+    /// A hash of a reduce-scatter's counts.
+    pub counts: u64,
+}
+
+/// One rank's word in a round of a collective.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Vote {
     /// The input and the output.
     pub buffers: [Export; 2],
     pub card: CardId,
-    /// How much the buffers hold, or how much was reduced.
+    pub terms: Terms,
+    /// How much the buffers hold.
     pub len: usize,
-    /// The length of the whole allreduce.
-    pub total: usize,
-    /// The start and end of what the output takes, counted from the start of this round.
+    /// The start and end of what a reduction's output takes, counted from the start of this round.
     pub window: [usize; 2],
-    pub verdict: Verdict,
+    /// The number of the [`Way`](super::collective::Way) for which it votes.
+    pub way: u64,
     pub rank: u32,
     /// The context to which to reply.
-    pub context: u64,
+    pub context: u32,
 }
 
 macro_rules! plain_bytes {
@@ -114,18 +131,13 @@ impl Core {
         self.send_control(peer, header(kind::DEVICE, verb, first, second), payload);
     }
 
-    pub(super) fn tell_vote(&mut self, peer: PeerId, verb: u32, to: Key, vote: &Vote) {
-        self.tell(peer, verb, to.context, to.tag as u32, bytes_of(vote));
-    }
-
     pub(crate) fn on_device_frame(&mut self, peer: PeerId, [word, first, second]: Header, payload: &[u8]) {
         let (id, key) = (RequestId::from_bits(first), Key { context: first, tag: second as i32 });
         match split(word).1 {
             verb::PUSH => self.on_push(peer, id, second, &pod_read_unaligned(payload)),
             verb::PUSHED => self.on_pushed(id, Verdict(second), pod_read_unaligned(payload)),
             verb::OVERDUE => self.on_overdue(peer, first, payload),
-            verb::VOTE => self.on_vote(peer, key, pod_read_unaligned(payload)),
-            verb::RESULT => self.on_result(key, &pod_read_unaligned(payload)),
+            verb @ verb::CALL..=verb::RESULT => self.on_ballot(peer, verb, key, payload),
             other => unreachable!("rank {peer} sent GPU frame {other}, which this version of Weft lacks"),
         }
     }

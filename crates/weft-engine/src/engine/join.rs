@@ -104,6 +104,7 @@ impl Engine {
         let crowded = cards.iter().any(|card| card.crowded);
         let options = Options { crowded, helper: settings.progress == Switch::On };
         let engine = Self::new(link, &addresses, job.rank(), options)?;
+        engine.lock().devices.share = settings.gpu_share.0;
         engine.settings.get_or_init(|| settings.clone());
         if let AnyLink::Span(link) = &engine.lock().link
             && let Some(remark) = link.remark(job.rank())

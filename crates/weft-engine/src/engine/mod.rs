@@ -183,7 +183,7 @@ impl Engine {
     /// Takes part in a collective, and waits until this rank's part is complete.
     #[inline(always)]
     pub fn collective(&self, comm: &Comm, call: Collective) -> Result<(), Error> {
-        let request = self.visit().launch(comm, &call, 0, self.patience())?;
+        let request = self.visit().launch(comm, &call, None, self.patience())?;
         self.complete(request)
     }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use weft_data::{Element, Layout, Op};
-use weft_engine::stream::{Arithmetic, Call, Pattern, StreamGroup, submit};
+use weft_engine::stream::{Arithmetic, Call, Pattern, StreamGroup, deregister, register, submit};
 use weft_engine::{Collective, Error, Reduction};
 use weft_gpu::ordered::{Combine, Format, Scale};
+use weft_gpu::path::Path;
 use weft_gpu::stand_in::Streams;
 
 use crate::world::*;
@@ -34,7 +35,7 @@ impl Job {
         let (streams, ranks) = (Streams::default(), world(Wire::Shm, size));
         let open = |rank: &Rank| {
             let card = if node == Node::Shared { 0 } else { rank.comm.rank() };
-            rank.engine.open_streams(&rank.comm, streams.queue(card, node != Node::Apart), true).unwrap()
+            rank.engine.open_streams(&rank.comm, Ok(streams.queue(card, node != Node::Apart))).unwrap()
         };
         let groups = std::thread::scope(|scope| {
             let threads: Vec<_> = ranks.iter().map(|rank| scope.spawn(|| open(rank))).collect();
@@ -50,6 +51,17 @@ impl Job {
         let calls: Vec<_> = calls.iter().map(|&call| (call, stream)).collect();
         // SAFETY: every test runs the streams before it drops its buffers.
         unsafe { submit(&[(group, &calls)]) }
+    }
+
+    /// Lets peers map it, also from other GPUs.
+    fn share(&self, memory: &[u32]) {
+        self.streams.make_shareable(memory);
+        register(memory.as_ptr() as u64..memory.as_ptr_range().end as u64);
+    }
+
+    fn free(&self, memory: &[u32]) {
+        self.streams.free(memory);
+        deregister(memory.as_ptr() as u64);
     }
 
     fn run(&mut self) -> bool {
@@ -92,11 +104,18 @@ fn model(pattern: Pattern, reduces: bool, inputs: &[Vec<u32>], rank: usize, coun
 
 #[test]
 fn collectives_that_are_queued_together_match_a_model() {
-    for (node, size) in
-        [(Node::Shared, 1), (Node::Shared, 3), (Node::Peers, 5), (Node::Apart, 2), (Node::Apart, 8)]
-    {
+    for (node, size, path) in [
+        (Node::Shared, 1, Path::SameGpu),
+        (Node::Shared, 3, Path::SameGpu),
+        (Node::Shared, 11, Path::SameGpu),
+        (Node::Peers, 5, Path::NvLink),
+        (Node::Apart, 2, Path::Host),
+        (Node::Apart, 4, Path::Host),
+    ] {
         let (mut job, size) = (Job::new(node, size), size as usize);
+        assert_eq!(job.groups[0].choice().path, path);
         let inputs = job.buffers(300_000 * size);
+        inputs.iter().for_each(|input| job.share(input));
         let mut expected = Vec::new();
         for _ in 0..40 {
             let (root, count) = (job.rng.usize(..size), [0, 17_000, 20_001, 300_000][job.rng.usize(..4)]);
@@ -105,10 +124,15 @@ fn collectives_that_are_queued_together_match_a_model() {
                 [Pattern::Broadcast(root), Pattern::Scatter(root), Pattern::Gather(root), Pattern::Allgather];
             let (pattern, reduces) =
                 (*all.get(index).unwrap_or(&Pattern::Alltoall), index > 1 && job.rng.bool());
-            let count = if reduces { count } else { count / 16 };
-            for rank in 0..size {
+            let count = if reduces && size < 8 { count } else { count / 16 };
+            let (mut order, all_lend) = (Vec::from_iter(0..size), job.rng.bool());
+            job.rng.shuffle(&mut order);
+            for rank in order {
                 let wanted = model(pattern, reduces, &inputs, rank, count);
                 let mut output = vec![0; wanted.len()];
+                if all_lend || job.rng.bool() {
+                    job.share(&output);
+                }
                 let call = call(pattern, &inputs[rank], &mut output, count, reduces.then_some(SUM));
                 let stream = rank + 100 * job.rng.usize(..2);
                 job.start(stream, &[call]).unwrap();
@@ -117,6 +141,7 @@ fn collectives_that_are_queued_together_match_a_model() {
         }
         assert!(job.run());
         assert!(expected.iter().all(|(output, wanted)| output == wanted));
+        inputs.iter().chain(expected.iter().map(|it| &it.0)).for_each(|memory| job.free(memory));
     }
 }
 
@@ -142,8 +167,51 @@ fn a_graph_of_long_calls_in_place_replays_between_other_calls() {
 }
 
 #[test]
+fn mapped_buffers_need_one_kernel_and_are_unmapped_once_freed() {
+    const COUNT: usize = 2_500_000;
+    let mut job = Job::new(Node::Shared, 3);
+    let (mut data, at_first) = (job.buffers(COUNT), job.streams.imports());
+    // The last round has a rank that stages its buffer, in two pieces.
+    for (order, lenders, kernels) in [([0, 1, 2], 3, 1), ([2, 0, 1], 3, 1), ([1, 2, 0], 2, 6)] {
+        let (total, before) = (model(Pattern::Allgather, true, &data, 0, COUNT), job.streams.kernels());
+        data[..lenders].iter().for_each(|data| job.streams.make_shareable(data));
+        for rank in order {
+            let sum = call(Pattern::Allgather, &[], &mut data[rank], COUNT, Some(SUM));
+            job.start(rank, &[Call { send: sum.receive, ..sum }]).unwrap();
+        }
+        assert!(job.run() && data.iter().all(|data| *data == total));
+        assert_eq!(job.streams.kernels() - before, kernels);
+        data.iter().for_each(|data| job.streams.free(data));
+    }
+    eventually(|| (std::thread::sleep(Duration::from_millis(10)), job.streams.imports() == at_first).1);
+}
+
+#[test]
+fn ranks_on_different_gpus_share_the_work_on_registered_buffers() {
+    const COUNT: usize = 270_001;
+    let mut job = Job::new(Node::Peers, 3);
+    let (inputs, mut outputs) = (job.buffers(COUNT), job.buffers(COUNT));
+    inputs.iter().chain(&outputs).for_each(|memory| job.share(memory));
+    let total = model(Pattern::Allgather, true, &inputs, 0, COUNT);
+    // A rank that comes too early does not wait to take a share.
+    eventually(|| {
+        let before = job.streams.kernels();
+        outputs.iter_mut().for_each(|output| output.fill(0));
+        std::thread::scope(|scope| {
+            for (rank, output) in outputs.iter_mut().enumerate() {
+                let (job, sum) = (&job, call(Pattern::Allgather, &inputs[rank], output, COUNT, Some(SUM)));
+                scope.spawn(move || job.start(rank, &[sum]).unwrap());
+            }
+        });
+        assert!(job.run() && outputs.iter().all(|output| *output == total));
+        job.streams.kernels() - before == 3
+    });
+    inputs.iter().chain(&outputs).for_each(|memory| job.free(memory));
+}
+
+#[test]
 fn floats_have_the_bits_of_the_host() {
-    for size in 2..=8 {
+    for size in [2, 3, 5, 6, 7, 8, 13] {
         let (mut job, float) = (Job::new(Node::Shared, size), Layout::of(Element::F32));
         let mut floats = |_| (0..100).map(|_| job.rng.f32()).collect();
         let mut inputs: Vec<Vec<f32>> = (0..size).map(&mut floats).collect();

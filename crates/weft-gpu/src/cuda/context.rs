@@ -8,8 +8,8 @@ use weft_host::segment::Segment;
 use super::allocation_at;
 use super::api::*;
 use super::launch::{Launcher, Signal};
-use crate::driver::{Allocation, Card, Context, Handle};
-use crate::kernel::Work;
+use crate::driver::{Allocation, Card, Context, Handle, Sharing};
+use crate::kernel::{Manner, Work};
 use crate::{Error, lock};
 
 const LEGACY_STREAM: Object = 1;
@@ -105,33 +105,9 @@ impl CudaContext {
     }
 }
 
-impl Context for CudaContext {
-    fn card(&self) -> Card {
-        self.card
-    }
-
-    fn is_alive(&self) -> bool {
-        self.still_has(&self.counters)
-    }
-
+impl Sharing for CudaContext {
     fn still_has(&self, allocation: &Allocation) -> bool {
         self.api.attributes(allocation.base, [BUFFER_ID]) == [allocation.id]
-    }
-
-    fn order(&self, base: u64) -> Result<(), Error> {
-        // SAFETY: these calls take no memory but the values passed.
-        self.enter(|api| unsafe {
-            if api.cuPointerSetAttribute(&1, SYNC_MEMOPS, base).is_err() {
-                // Virtual-memory allocations have the setting only for the whole context.
-                let flags = fetch(|out| api.cuCtxGetFlags(out))?;
-                match api.cuCtxSetFlags {
-                    Some(_) if flags & CONTEXT_SYNC_MEMOPS != 0 => return Ok(()),
-                    Some(set) => api.result("cuCtxSetFlags", set(flags | CONTEXT_SYNC_MEMOPS))?,
-                    None => {}
-                }
-            }
-            api.cuStreamSynchronize(LEGACY_STREAM)
-        })
     }
 
     fn allocate(&self, len: usize) -> Result<Allocation, Error> {
@@ -154,6 +130,37 @@ impl Context for CudaContext {
         })
     }
 
+    fn close(&self, base: u64) {
+        // SAFETY: the driver checks that `base` is an import.
+        self.release(|api| unsafe { api.cuIpcCloseMemHandle(base) });
+    }
+}
+
+impl Context for CudaContext {
+    fn card(&self) -> Card {
+        self.card
+    }
+
+    fn is_alive(&self) -> bool {
+        self.still_has(&self.counters)
+    }
+
+    fn order(&self, base: u64) -> Result<(), Error> {
+        // SAFETY: these calls take no memory but the values passed.
+        self.enter(|api| unsafe {
+            if api.cuPointerSetAttribute(&1, SYNC_MEMOPS, base).is_err() {
+                // Virtual-memory allocations have the setting only for the whole context.
+                let flags = fetch(|out| api.cuCtxGetFlags(out))?;
+                match api.cuCtxSetFlags {
+                    Some(_) if flags & CONTEXT_SYNC_MEMOPS != 0 => return Ok(()),
+                    Some(set) => api.result("cuCtxSetFlags", set(flags | CONTEXT_SYNC_MEMOPS))?,
+                    None => {}
+                }
+            }
+            api.cuStreamSynchronize(LEGACY_STREAM)
+        })
+    }
+
     fn is_quiet(&self) -> bool {
         // SAFETY: each call only fills the place that it is given.
         let quiet = self.enter(|api| unsafe {
@@ -162,11 +169,6 @@ impl Context for CudaContext {
             api.cuStreamQuery(LEGACY_STREAM)
         });
         matches!(quiet, Ok(()) | Err(Error::ContextGone))
-    }
-
-    fn close(&self, base: u64) {
-        // SAFETY: the driver checks that `base` is an import.
-        self.release(|api| unsafe { api.cuIpcCloseMemHandle(base) });
     }
 
     unsafe fn pin(&self, host: *mut u8, len: usize) -> Result<u64, Error> {
@@ -208,9 +210,9 @@ impl Context for CudaContext {
         })
     }
 
-    unsafe fn launch(&self, work: &Work, far: bool) -> Result<u64, Error> {
+    unsafe fn launch(&self, work: &Work, manner: Manner) -> Result<u64, Error> {
         // SAFETY: the context is current, and the caller vouches for the work's memory.
-        self.enter(|_| unsafe { lock(&self.launcher).launch(work, far) })
+        self.enter(|_| unsafe { lock(&self.launcher).launch(work, manner) })
     }
 
     fn finished(&self) -> u64 {

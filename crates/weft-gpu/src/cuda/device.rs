@@ -41,7 +41,7 @@ type Launch = (Function, [u32; 2], [u64; MOST_ARGUMENTS], Stream);
 
 pub(crate) struct CudaDevice {
     pub(super) api: &'static Api,
-    context: Object,
+    pub(super) context: Object,
     pub(super) number: u32,
     card: Card,
     multiprocessors: u32,
@@ -109,6 +109,15 @@ impl CudaDevice {
         }
     }
 
+    /// This process's number for the GPU with this UUID, if it can see it.
+    pub(super) fn number_of(&self, uuid: u128) -> Option<u32> {
+        // SAFETY: each call only fills the place that it is given.
+        unsafe {
+            let mut all = 0..fetch(|out| self.api.cuDeviceGetCount(out)).unwrap_or(0);
+            all.find(|&other| fetch(|out| self.api.cuDeviceGetUuid_v2(out, other)) == Ok(uuid))
+        }
+    }
+
     /// A release can only fail if the context is broken, and nothing more can then be done.
     pub(super) fn release(&self, calls: impl FnOnce(&Api) -> Result<(), Error>) {
         let _ = self.enter(calls);
@@ -145,12 +154,10 @@ impl Device for CudaDevice {
         let api = self.api;
         // SAFETY: each call only fills the place that it is given.
         unsafe {
-            let mut all = 0..fetch(|out| api.cuDeviceGetCount(out)).unwrap_or(0);
-            let found = all.find(|&other| fetch(|out| api.cuDeviceGetUuid_v2(out, other)) == Ok(uuid));
             let has = |what, other| {
                 fetch(|out| api.cuDeviceGetP2PAttribute(out, what, self.number, other)) == Ok(1)
             };
-            match found {
+            match self.number_of(uuid) {
                 Some(other) if other == self.number => Reach::Atomics,
                 Some(other) if !has(PEER_ACCESS, other) => Reach::Nothing,
                 Some(other) if has(PEER_ATOMICS, other) => Reach::Atomics,

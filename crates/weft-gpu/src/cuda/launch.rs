@@ -8,16 +8,27 @@ use rustc_hash::FxHashMap;
 use super::api::{Api, KernelNode, Object, fetch};
 use super::replay::Replays;
 use crate::Error;
-use crate::kernel::{Number, Work};
+use crate::fold::Format;
+use crate::kernel::{Manner, Work};
 
-/// Two modules, so that a program that only sends does not wait for the driver to compile reductions.
-const MODULES: [&str; 2] = [
-    concat!(include_str!("../../kernels/copy.ptx"), "\0"),
-    concat!(include_str!("../../kernels/reduce.ptx"), "\0"),
+/// Each module and its kernels. A program that only sends does not wait for the driver to compile reductions.
+pub(super) const MODULES: [(&str, &[&CStr]); 2] = [
+    (
+        concat!(include_str!("../../kernels/copy.ptx"), "\0"),
+        &[c"copy_one", c"copy_list", c"copy_rows", c"copy_runs", c"spin"],
+    ),
+    (
+        concat!(include_str!("../../kernels/reduce.ptx"), "\0"),
+        &[c"fold", c"sum_f16", c"sum_bf16", c"sum_f32", c"sum_f64", c"exchange"],
+    ),
 ];
 
-const BLOCK: u64 = 256;
 const WARP: u64 = 32;
+const BLOCK: u64 = 256;
+/// Work that keeps to a share has one block of up to this many threads for each of its multiprocessors.
+/// A reduction has the registers for no more.
+const WIDE_BLOCK: u64 = 768;
+const SHARED_MEMORY: u64 = 48 << 10;
 
 /// `Signal` in `kernels/signal.cuh`.
 #[derive(Clone, Copy)]
@@ -26,13 +37,80 @@ pub(super) struct Signal {
     counters: u64,
     finished: u64,
     far: u64,
+    cancelled: u64,
 }
 
 impl Signal {
     pub(super) const COUNTER_BYTES: usize = 16;
 
     pub(super) fn new(counters: u64, finished: u64) -> Self {
-        Self { counters, finished, far: 0 }
+        Self { counters, finished, far: 0, cancelled: 0 }
+    }
+
+    /// It tells nobody. The kernel does nothing if `cancelled` is an address, as in a `Step::Unless`.
+    pub(super) fn silent(cancelled: u64) -> Self {
+        Self { cancelled, ..Self::new(0, 0) }
+    }
+}
+
+/// A kernel and how to start it. It borrows its arguments.
+pub(super) struct Launch {
+    pub(super) name: &'static CStr,
+    arguments: [*const c_void; 2],
+    grid: [u64; 2],
+    block: u64,
+    shared_bytes: u64,
+}
+
+impl Launch {
+    pub(super) fn new(signal: &Signal, work: &Work, multiprocessors: u64, share: u32) -> Self {
+        let (mut parts, mut column) = (1, 0);
+        let (name, argument, threads): (_, *const c_void, _) = match work {
+            Work::Copy(run) => (c"copy_one", from_ref(run).cast(), run.bytes.div_ceil(16)),
+            Work::List(list) => (c"copy_list", from_ref(list).cast(), list.count << list.lane_bits),
+            Work::Rows(rows) => (c"copy_rows", from_ref(rows).cast(), rows.count << rows.lane_bits),
+            Work::Runs(runs) => {
+                let tiles = runs.longest.div_ceil(64 * BLOCK) * u64::from(runs.count);
+                (c"copy_runs", from_ref(&**runs).cast(), tiles * BLOCK)
+            }
+            Work::Fold(fold) => {
+                let name = match fold.is_plain_sum.then_some(fold.reducer.format) {
+                    Some(Format::F16) => c"sum_f16",
+                    Some(Format::BF16) => c"sum_bf16",
+                    Some(Format::F32) => c"sum_f32",
+                    Some(_) => c"sum_f64",
+                    None => c"fold",
+                };
+                parts = fold.parts().into();
+                column = if fold.is_plain_sum { 0 } else { 16 * u64::from(fold.places) };
+                (name, from_ref(&**fold).cast(), fold.bytes.div_ceil(fold.unit.into()))
+            }
+        };
+        let (most, widest) = if share < 100 {
+            ((multiprocessors * u64::from(share) / 100).max(1), WIDE_BLOCK)
+        } else if let Work::Runs(_) | Work::Fold(_) = work {
+            // These give each block long stretches, so all blocks must run at once.
+            (3 * multiprocessors, BLOCK)
+        } else {
+            // Each block pays to report its end, so more of them only help once there is much to move.
+            ((threads / (BLOCK * multiprocessors * 4)).clamp(4, 32) * multiprocessors, BLOCK)
+        };
+        let widest = widest.min(SHARED_MEMORY / column.max(1) / WARP * WARP);
+        let block = (threads * parts / most).max(BLOCK).min(threads).next_power_of_two().clamp(WARP, widest);
+        let across = threads.div_ceil(block).clamp(1, most);
+        let (arguments, grid) = ([from_ref(signal).cast(), argument], [across, parts.min(most / across)]);
+        Self { name, arguments, grid, block, shared_bytes: column * block }
+    }
+
+    pub(super) fn node(&self, function: Object) -> KernelNode {
+        KernelNode {
+            function,
+            grid: [self.grid[0] as u32, self.grid[1] as u32, 1],
+            block: [self.block as u32, 1, 1],
+            shared_bytes: self.shared_bytes as u32,
+            arguments: self.arguments.as_ptr(),
+            extra: 0,
+        }
     }
 }
 
@@ -44,7 +122,7 @@ pub(super) struct Launcher {
     started: u64,
     modules: [Option<Object>; MODULES.len()],
     functions: FxHashMap<&'static CStr, Object>,
-    replays: Replays<(Work, bool)>,
+    replays: Replays<(Work, Manner)>,
 }
 
 impl Launcher {
@@ -56,43 +134,26 @@ impl Launcher {
 
     /// # Safety
     /// As for [`Context::launch`](crate::driver::Context::launch).
-    pub(super) unsafe fn launch(&mut self, work: &Work, far: bool) -> Result<u64, Error> {
-        let (module, name, argument, threads): (_, _, *const c_void, _) = match work {
-            Work::Copy(run) => (0, c"copy_one", from_ref(run).cast(), run.bytes.div_ceil(16)),
-            Work::List(list) => (0, c"copy_list", from_ref(list).cast(), list.count << list.lane_bits),
-            Work::Reduce(number, job) => {
-                let threads = (job.vector_count / number.lanes()).max(job.count - job.vector_count);
-                (1, reduce_name(*number), from_ref(job).cast(), threads)
-            }
-        };
-        // Each block pays to report its end, so more of them only help once there is much to move.
-        let blocks_each = (threads / (BLOCK * self.multiprocessors * 4)).clamp(4, 32);
-        let blocks = threads.div_ceil(BLOCK).clamp(1, blocks_each * self.multiprocessors);
-        let signal = Signal { far: far.into(), ..self.signal };
-        let arguments = [from_ref(&signal).cast(), argument];
-        let kernel = KernelNode {
-            function: self.function(module, name)?,
-            grid: [blocks as u32, 1, 1],
-            block: [threads.clamp(WARP, BLOCK).next_power_of_two() as u32, 1, 1],
-            shared_bytes: 0,
-            arguments: arguments.as_ptr(),
-            extra: 0,
-        };
+    pub(super) unsafe fn launch(&mut self, work: &Work, manner: Manner) -> Result<u64, Error> {
+        let signal = Signal { far: manner.far.into(), ..self.signal };
+        let launch = Launch::new(&signal, work, self.multiprocessors, manner.share);
+        let kernel = launch.node(self.function(launch.name)?);
         // SAFETY: the caller vouches for the memory, and nobody captures our stream.
-        unsafe { self.replays.launch(self.api, (*work, far), &kernel, self.stream)? };
+        unsafe { self.replays.launch(self.api, (work.clone(), manner), &kernel, self.stream)? };
         self.started += 1;
         Ok(self.started)
     }
 
-    fn function(&mut self, index: usize, name: &'static CStr) -> Result<Object, Error> {
+    fn function(&mut self, name: &'static CStr) -> Result<Object, Error> {
         if let Some(&function) = self.functions.get(name) {
             return Ok(function);
         }
+        let index = MODULES.iter().position(|module| module.1.contains(&name)).expect("a module has it");
         // SAFETY: the image and the name end in a zero byte.
         let function = unsafe {
             let module = match self.modules[index] {
                 Some(module) => module,
-                None => fetch(|out| self.api.cuModuleLoadData(out, MODULES[index].as_ptr()))?,
+                None => fetch(|out| self.api.cuModuleLoadData(out, MODULES[index].0.as_ptr()))?,
             };
             self.modules[index] = Some(module);
             fetch(|out| self.api.cuModuleGetFunction(out, module, name.as_ptr()))?
@@ -113,15 +174,23 @@ impl Launcher {
     }
 }
 
-fn reduce_name(number: Number) -> &'static CStr {
-    match number {
-        Number::U8 => c"reduce_u8",
-        Number::U16 => c"reduce_u16",
-        Number::U32 => c"reduce_u32",
-        Number::U64 => c"reduce_u64",
-        Number::F16 => c"reduce_f16",
-        Number::BF16 => c"reduce_bf16",
-        Number::F32 => c"reduce_f32",
-        Number::F64 => c"reduce_f64",
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fold::{Combine, Reducer, Scale, Shape};
+
+    #[test]
+    fn a_reduction_keeps_to_its_share_and_to_shared_memory() {
+        for (ranks, bytes, combine) in
+            [(2, 8, Combine::Sum), (8, 1 << 30, Combine::Sum), (64, 1 << 26, Combine::Max)]
+        {
+            let (reducer, buffers) = (Reducer { format: Format::F32, combine }, vec![256; ranks]);
+            for shape in [Shape::Whole, Shape::Dealt(bytes), Shape::Scan] {
+                let work = reducer.work(shape, &buffers, &buffers, bytes, Scale::None);
+                let launch = Launch::new(&Signal::silent(0), &work, 132, 12);
+                assert!((1..=15).contains(&(launch.grid[0] * launch.grid[1])));
+                assert!(launch.block.is_multiple_of(WARP) && launch.shared_bytes <= SHARED_MEMORY);
+            }
+        }
     }
 }

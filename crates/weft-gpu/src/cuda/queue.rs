@@ -5,31 +5,29 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::{from_ref, null_mut};
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use weft_host::segment::Segment;
 
 use super::allocation_at;
 use super::api::*;
+use super::context::CudaContext;
 use super::device::CudaDevice;
+use super::launch::{self, Launch, MODULES};
+use super::replay;
 use crate::Error;
 use crate::device::{Device, Function, GRAIN, Module, Reach, Stream};
-use crate::driver::Card;
-use crate::kernel::{MOST_RANKS, Run};
-use crate::ordered::{Event, Queue, Step};
-
-const PTX: &str = concat!(include_str!("../../kernels/ordered.ptx"), "\0");
+use crate::driver::{Allocation, Card, Sharing};
+use crate::kernel::Work;
+use crate::ordered::{Event, Flags, Queue, Step};
+use crate::path::Link;
 
 const EVENT_WITHOUT_TIMING: u32 = 2;
 
-/// The most threads whose registers, in `fold`, fit one multiprocessor.
-const BLOCK: u64 = 768;
-const EXCHANGE_BLOCK: u64 = 256;
-
 struct CudaQueue {
     device: CudaDevice,
-    most_blocks: u64,
-    module: Module,
-    /// `move`, `fold` and `exchange`.
-    kernels: Vec<Function>,
+    share: u32,
+    modules: Vec<Module>,
+    kernels: FxHashMap<&'static CStr, Function>,
     events: Vec<Object>,
     was_captured: bool,
     streams: Vec<Stream>,
@@ -38,27 +36,21 @@ struct CudaQueue {
 }
 
 /// A queue on the GPU with this number, or else on the thread's current one. Its copies and reductions
-/// keep to `percent` of the multiprocessors. This initialises CUDA.
-pub fn open(ordinal: Option<u32>, percent: u32) -> Result<Box<dyn Queue>, Error> {
+/// keep to `share` percent of the multiprocessors. This initialises CUDA.
+pub fn open(ordinal: Option<u32>, share: u32) -> Result<Box<dyn Queue>, Error> {
     let device = CudaDevice::attach(ordinal)?;
     if !device.has_stream_waits() {
         return Err(Error::Call { call: "cuStreamWaitValue64", cause: "a GPU that does not have it".into() });
     }
-    let ptx = CStr::from_bytes_with_nul(PTX.as_bytes()).expect("PTX is text");
-    let (module, kernels) = device.load(ptx, &[c"move", c"fold", c"exchange"])?;
-    let most_blocks = (device.multiprocessors() * percent / 100).max(1).into();
-    let (events, streams, mapped, pinned) = Default::default();
-    let mut queue = CudaQueue {
-        device,
-        most_blocks,
-        module,
-        kernels,
-        events,
-        was_captured: false,
-        streams,
-        mapped,
-        pinned,
-    };
+    let (modules, kernels, events, streams, mapped, pinned) = Default::default();
+    let mut queue =
+        CudaQueue { device, share, modules, kernels, events, was_captured: false, streams, mapped, pinned };
+    for (ptx, names) in MODULES {
+        let ptx = CStr::from_bytes_with_nul(ptx.as_bytes()).expect("PTX is text");
+        let (module, functions) = queue.device.load(ptx, names)?;
+        queue.modules.push(module);
+        queue.kernels.extend(names.iter().copied().zip(functions));
+    }
     for _ in 0..=Event::Handover as usize {
         // SAFETY: the call only fills the place that it is given.
         let create = |api: &Api| fetch(|out| unsafe { api.cuEventCreate(out, EVENT_WITHOUT_TIMING) });
@@ -83,6 +75,32 @@ pub unsafe fn free(base: u64) -> Result<(), Error> {
 }
 
 impl CudaQueue {
+    /// # Safety
+    /// As for [`Queue::enqueue`].
+    unsafe fn launch(&self, work: &Work, cancelled: u64, stream: Stream) -> Result<(), Error> {
+        let signal = launch::Signal::silent(cancelled);
+        let launch = Launch::new(&signal, work, self.device.multiprocessors().into(), self.share);
+        // SAFETY: by the caller's contract.
+        self.device
+            .enter(|api| unsafe { replay::launch(api, &launch.node(self.kernels[launch.name]), stream) })
+    }
+
+    /// # Safety
+    /// As for [`Queue::enqueue`], and `argument` is the kernel's only one.
+    unsafe fn start<T>(
+        &self,
+        name: &CStr,
+        argument: &T,
+        [blocks, threads]: [u32; 2],
+        stream: Stream,
+    ) -> Result<(), Error> {
+        let (kernel, arguments) = (self.kernels[name], [from_ref(argument).cast::<c_void>()]);
+        // SAFETY: by the caller's contract.
+        self.device.enter(|api| unsafe {
+            api.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, arguments.as_ptr(), 0)
+        })
+    }
+
     /// Reserves addresses for `fill` to map.
     fn map<T>(
         &mut self,
@@ -93,40 +111,6 @@ impl CudaQueue {
         let filled = fill(&self.device, base).inspect_err(|_| self.device.unreserve(base, len))?;
         self.mapped.push((base, len));
         Ok((base, filled))
-    }
-
-    /// Starts a kernel with a thread for each 16 bytes, as far as `most` blocks of `block` threads go.
-    ///
-    /// # Safety
-    /// As for [`Queue::enqueue`], and `argument` is that kernel's.
-    unsafe fn launch<T>(
-        &self,
-        kernel: usize,
-        argument: &T,
-        bytes: u64,
-        [most, block]: [u64; 2],
-        stream: Stream,
-    ) -> Result<(), Error> {
-        let threads = bytes.div_ceil(16);
-        let blocks = threads.div_ceil(block).min(most) as u32;
-        let block = threads.next_multiple_of(32).min(block) as u32;
-        let arguments: [*const c_void; 1] = [from_ref(argument).cast()];
-        // SAFETY: by the caller's contract.
-        self.device.enter(|api| unsafe {
-            api.cuLaunchKernel(
-                self.kernels[kernel],
-                blocks,
-                1,
-                1,
-                block,
-                1,
-                1,
-                0,
-                stream,
-                arguments.as_ptr(),
-                0,
-            )
-        })
     }
 }
 
@@ -139,8 +123,18 @@ impl Queue for CudaQueue {
         self.device.number
     }
 
-    fn reaches(&self, uuid: u128) -> bool {
-        self.device.reach(uuid) != Reach::Nothing
+    fn link(&self, uuid: u128) -> Link {
+        match self.device.reach(uuid) {
+            _ if uuid == self.card().uuid => Link::SameGpu,
+            Reach::Atomics => Link::NvLink,
+            Reach::Stores => Link::Pcie,
+            Reach::Nothing if self.device.number_of(uuid).is_some() => Link::Unconnected,
+            Reach::Nothing => Link::Hidden,
+        }
+    }
+
+    fn sharing(&self) -> Result<Box<dyn Sharing>, Error> {
+        Ok(Box::new(CudaContext::open(self.device.api, self.device.context)?))
     }
 
     fn allocate(&mut self, len: usize) -> Result<(u64, OwnedFd), Error> {
@@ -164,10 +158,8 @@ impl Queue for CudaQueue {
         Ok(address)
     }
 
-    fn room(&self, address: u64) -> Option<u64> {
-        let (allocation, _) = allocation_at(self.device.api, address)?;
-        // A buffer may span several virtual-memory allocations.
-        Some(if allocation.shareable { allocation.base + allocation.len - address } else { u64::MAX })
+    fn locate(&self, address: u64) -> Option<Allocation> {
+        allocation_at(self.device.api, address).map(|found| found.0)
     }
 
     fn for_kernels(&self, address: u64) -> Option<u64> {
@@ -193,21 +185,21 @@ impl Queue for CudaQueue {
     }
 
     unsafe fn enqueue(&mut self, stream: Stream, step: &Step) -> Result<(), Error> {
-        let share = [self.most_blocks, BLOCK];
         // SAFETY: the caller vouches for the stream and the memory, and each kernel gets its own argument.
         unsafe {
             match step {
                 Step::Signals(signals) => self.device.signal(signals, stream),
-                Step::Move(runs) => {
-                    let mut padded = [Run::new(0, 0, 0); MOST_RANKS];
-                    padded[..runs.len()].copy_from_slice(runs);
-                    let longest = runs.iter().map(|run| run.bytes).max().unwrap_or(1);
-                    self.launch(0, &padded, longest, share, stream)
-                }
-                Step::Fold(fold) => self.launch(1, fold, fold.bytes, share, stream),
-                Step::Exchange(call) => {
-                    self.launch(2, call, call.fold.bytes, [u64::MAX, EXCHANGE_BLOCK], stream)
-                }
+                Step::Work(work) => self.launch(work, 0, stream),
+                Step::Unless(cancelled, work) => self.launch(work, *cancelled, stream),
+                Step::Exchange(call) => self.start(c"exchange", &**call, call.shape(), stream),
+                Step::Spin(signals) => signals.chunks(Flags::MOST).try_for_each(|some| {
+                    self.start(
+                        c"spin",
+                        &Flags::new(some),
+                        [1, some.len().next_multiple_of(32) as u32],
+                        stream,
+                    )
+                }),
                 Step::Record(event) => {
                     self.was_captured |= *event == Event::Captured;
                     self.device.enter(|api| api.cuEventRecord(self.events[*event as usize], stream))
@@ -220,8 +212,9 @@ impl Queue for CudaQueue {
     }
 
     fn is_idle(&self) -> bool {
+        let event = self.events[Event::Latest as usize];
         // SAFETY: the event is ours.
-        self.device.enter(|api| unsafe { api.cuEventQuery(self.events[Event::Latest as usize]) }).is_ok()
+        self.device.enter(|api| api.beside_captures(|| unsafe { api.cuEventQuery(event) })).is_ok()
     }
 
     fn drain(&self) -> Result<(), Error> {
@@ -250,6 +243,6 @@ impl Drop for CudaQueue {
         // SAFETY: the events are ours.
         device
             .release(|api| self.events.iter().try_for_each(|&event| unsafe { api.cuEventDestroy_v2(event) }));
-        device.unload(self.module);
+        self.modules.iter().for_each(|&module| device.unload(module));
     }
 }

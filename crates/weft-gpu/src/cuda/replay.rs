@@ -68,11 +68,9 @@ impl<K: Hash + Eq> Replays<K> {
 /// # Safety
 /// The kernel's arguments are right for it.
 pub(super) unsafe fn launch(api: &Api, kernel: &KernelNode, stream: Object) -> Result<(), Error> {
-    let (blocks, threads) = (kernel.grid[0], kernel.block[0]);
+    let KernelNode { function, grid: [x, y, z], block: [threads, ..], shared_bytes, arguments, .. } = *kernel;
     // SAFETY: by the caller's contract.
-    unsafe {
-        api.cuLaunchKernel(kernel.function, blocks, 1, 1, threads, 1, 1, 0, stream, kernel.arguments, 0)
-    }
+    unsafe { api.cuLaunchKernel(function, x, y, z, threads, 1, 1, shared_bytes, stream, arguments, 0) }
 }
 
 /// A graph that runs one kernel.

@@ -3,16 +3,15 @@
 //! It is strict where a real one would corrupt or crash. The processor cannot follow its addresses; a
 //! process reaches only what it has allocated, imported or pinned; and a kernel runs some time after its launch.
 
+mod kernels;
 mod streams;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use weft_data::{Element, Kernel, Op};
-
 pub use self::streams::{Graph, Streams};
-use crate::driver::{Allocation, Card, Context, Driver, Handle};
-use crate::kernel::{MOST_RANKS, Number, Operation, Reduction, Run, Work};
+use crate::driver::{Allocation, Card, Context, Driver, Handle, Sharing};
+use crate::kernel::{Manner, Work};
 use crate::{Error, Gpus, lock};
 
 /// The lowest address of GPU memory; no processor maps it.
@@ -34,6 +33,8 @@ struct StandIn;
 pub struct Counts {
     /// Kernels launched.
     pub kernels: usize,
+    /// Those of them that kept to a share of the GPU.
+    pub limited_kernels: usize,
     /// Bytes moved between the host and a GPU, other than by kernels.
     pub host_bytes: usize,
     /// Imports of GPU memory that were attempted.
@@ -178,69 +179,12 @@ impl Space {
         (host + (address - allocation.base)) as *mut u8
     }
 
-    fn copy(&self, run: Run) {
-        // SAFETY: `resolve` checks both ranges.
-        unsafe {
-            self.resolve(run.to, run.bytes).copy_from(self.resolve(run.from, run.bytes), run.bytes as usize)
-        }
-    }
-
     fn run_next(&mut self) -> bool {
-        match self.queue.pop_front() {
-            Some(Work::Copy(run)) => self.copy(run),
-            Some(Work::List(list)) => {
-                let runs = self.resolve(list.runs, list.count * size_of::<Run>() as u64).cast::<Run>();
-                // SAFETY: `resolve` checked the table's range.
-                (0..list.count as usize).for_each(|index| self.copy(unsafe { runs.add(index).read() }));
-            }
-            Some(Work::Reduce(number, job)) => self.reduce(number, &job),
-            None => return false,
-        }
+        let Some(work) = self.queue.pop_front() else { return false };
+        // SAFETY: `resolve` checks every range.
+        unsafe { kernels::run(&work, |address, len| self.resolve(address, len)) };
         true
     }
-
-    fn reduce(&self, number: Number, job: &Reduction) {
-        let bytes = (job.count * number.size()) as usize;
-        let resolve = |addresses: &[u64], place: usize| {
-            assert_eq!(addresses[place] % number.size(), 0, "a kernel used a misaligned address");
-            (addresses[place] != 0).then(|| self.resolve(addresses[place], bytes as u64))
-        };
-        let kernel = host_kernel(number, job.operation);
-        // SAFETY: `resolve` checks every range, and each copy of an input is `bytes` long.
-        unsafe {
-            let load = |place| Some(std::slice::from_raw_parts(resolve(&job.inputs, place)?, bytes).to_vec());
-            let result = tree(kernel, std::array::from_fn(load));
-            for output in (0..MOST_RANKS).filter_map(|place| resolve(&job.outputs, place)) {
-                output.copy_from(result.as_ptr(), bytes);
-            }
-        }
-    }
-}
-
-/// Combines arrays of one length as the kernels do.
-fn tree(kernel: Kernel, mut values: [Option<Vec<u8>>; MOST_RANKS]) -> Vec<u8> {
-    for width in [1, 2, 4] {
-        for left in (0..MOST_RANKS).step_by(2 * width) {
-            if let (Some(right), Some(left)) = (values[left + width].take(), &mut values[left]) {
-                assert_eq!(left.len(), right.len());
-                // SAFETY: both are that long.
-                unsafe { kernel.apply(left.as_ptr(), right.as_ptr(), left.as_mut_ptr(), left.len()) };
-            }
-        }
-    }
-    values[0].take().expect("rank 0 has the first place")
-}
-
-fn host_kernel(number: Number, operation: Operation) -> Kernel {
-    use {Element::*, Op::*};
-    let signed = matches!(operation, Operation::SignedMin | Operation::SignedMax);
-    let elements = if signed {
-        [I8, I16, I32, I64, F32, F64, F16, BF16]
-    } else {
-        [U8, U16, U32, U64, F32, F64, F16, BF16]
-    };
-    let ops = [Sum, Product, Min, Max, Min, Max, LogicalAnd, LogicalOr, LogicalXor, BitAnd, BitOr, BitXor];
-    Kernel::find(ops[operation as usize], elements[number as usize]).expect("no kernel has this operation")
 }
 
 impl Driver for StandIn {
@@ -259,21 +203,9 @@ impl Driver for StandIn {
     }
 }
 
-impl Context for Process {
-    fn card(&self) -> Card {
-        Card { uuid: self.card.into(), memory: Machine::MEMORY, concurrent: self.machine.concurrent }
-    }
-
-    fn is_alive(&self) -> bool {
-        true
-    }
-
+impl Sharing for Process {
     fn still_has(&self, allocation: &Allocation) -> bool {
         lock(&self.space).find(allocation.base).is_some_and(|(found, _)| found.id == allocation.id)
-    }
-
-    fn order(&self, _: u64) -> Result<(), Error> {
-        Ok(())
     }
 
     fn allocate(&self, len: usize) -> Result<Allocation, Error> {
@@ -298,13 +230,27 @@ impl Context for Process {
         Ok(allocation.base)
     }
 
-    fn is_quiet(&self) -> bool {
-        true
-    }
-
     fn close(&self, base: u64) {
         let (allocation, _) = lock(&self.space).mapped.remove(&base).expect("not an import");
         self.count(|counts| counts.imported_bytes -= allocation.len);
+    }
+}
+
+impl Context for Process {
+    fn card(&self) -> Card {
+        Card { uuid: self.card.into(), memory: Machine::MEMORY, concurrent: self.machine.concurrent }
+    }
+
+    fn is_alive(&self) -> bool {
+        true
+    }
+
+    fn order(&self, _: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn is_quiet(&self) -> bool {
+        true
     }
 
     unsafe fn pin(&self, host: *mut u8, len: usize) -> Result<u64, Error> {
@@ -349,10 +295,13 @@ impl Context for Process {
         })
     }
 
-    unsafe fn launch(&self, work: &Work, _: bool) -> Result<u64, Error> {
-        self.count(|counts| counts.kernels += 1);
+    unsafe fn launch(&self, work: &Work, manner: Manner) -> Result<u64, Error> {
+        self.count(|counts| {
+            counts.kernels += 1;
+            counts.limited_kernels += usize::from(manner.share < 100);
+        });
         let mut space = lock(&self.space);
-        space.queue.push_back(*work);
+        space.queue.push_back(work.clone());
         space.started += 1;
         Ok(space.started)
     }

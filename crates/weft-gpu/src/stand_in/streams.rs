@@ -5,20 +5,26 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::slice;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use weft_data::{Element, Kernel, Op};
 use weft_host::segment::Segment;
 
-use crate::driver::Card;
-use crate::ordered::{Event, Fold, Queue, Scale, Signal, Step, Stream};
+use super::kernels;
+use crate::driver::{Allocation, Card, Handle, Sharing};
+use crate::kernel::Work;
+use crate::ordered::{Event, Queue, Signal, Step, Stream};
+use crate::path::Link;
 use crate::{Error, lock};
+
+/// All memory that a test has not called shareable.
+const UNSHAREABLE: Allocation =
+    Allocation { context: 0, id: 0, base: 0, len: 0, shareable: false, ordered: true, polled: false };
 
 enum Entry {
     Signal(Signal),
-    Kernel(Step),
+    /// With the address of a word that cancels it.
+    Kernel(Work, Option<u64>),
     Record(usize),
     Follow(usize),
 }
@@ -30,6 +36,11 @@ struct Shared {
     /// Numbers records and side streams.
     count: usize,
     reached: HashSet<usize>,
+    /// The shareable allocations, by their base.
+    allocations: BTreeMap<u64, Allocation>,
+    /// How many imports of them are open, and how many kernels have been queued.
+    imports: usize,
+    kernels: usize,
 }
 
 /// The streams of every rank of a node. Any number below 1000 names one.
@@ -44,6 +55,29 @@ impl Streams {
     pub fn queue(&self, card: u32, peer_access: bool) -> Box<dyn Queue> {
         let (events, sides, segments) = Default::default();
         Box::new(StandIn { streams: self.clone(), card, peer_access, events, sides, segments })
+    }
+
+    /// Makes host memory count as a new allocation that other ranks can map.
+    pub fn make_shareable<T>(&self, memory: &[T]) {
+        let (mut shared, base, len) = (lock(&self.0), memory.as_ptr() as u64, size_of_val(memory) as u64);
+        shared.count += 1;
+        let allocation = Allocation { id: shared.count as u64, base, len, shareable: true, ..UNSHAREABLE };
+        shared.allocations.insert(base, allocation);
+    }
+
+    /// Undoes [`make_shareable`](Self::make_shareable), as freeing would.
+    pub fn free<T>(&self, memory: &[T]) {
+        lock(&self.0).allocations.remove(&(memory.as_ptr() as u64));
+    }
+
+    /// How many imports of shareable allocations are open.
+    pub fn imports(&self) -> usize {
+        lock(&self.0).imports
+    }
+
+    /// How many kernels have been queued.
+    pub fn kernels(&self) -> usize {
+        lock(&self.0).kernels
     }
 
     /// Runs entries for as long as any can run. `pick` chooses among so many. Returns whether none is left.
@@ -70,11 +104,8 @@ impl Streams {
                     Some(Entry::Signal(Signal::Store(at, value))) => {
                         AtomicU32::from_ptr(at as _).store(value, SeqCst)
                     }
-                    Some(Entry::Kernel(Step::Move(runs))) => runs.iter().for_each(|run| {
-                        (run.to as *mut u8).copy_from_nonoverlapping(run.from as _, run.bytes as usize)
-                    }),
-                    Some(Entry::Kernel(Step::Fold(job))) => fold(&job),
-                    Some(Entry::Kernel(step)) => panic!("the stand-in cannot run {step:?}"),
+                    Some(Entry::Kernel(_, Some(at))) if AtomicU32::from_ptr(at as _).load(SeqCst) != 0 => {}
+                    Some(Entry::Kernel(work, _)) => kernels::run(&work, |address, _| address as *mut u8),
                     Some(Entry::Record(record)) => drop(reached.insert(record)),
                     _ => {}
                 }
@@ -97,41 +128,46 @@ impl Streams {
 
 impl Shared {
     fn push(&mut self, stream: Stream, step: &Step, events: &mut HashMap<Event, usize>) {
+        self.kernels += usize::from(matches!(step, Step::Work(_) | Step::Unless(..)));
         let entries = self.streams.entry(stream).or_default();
         match step {
-            Step::Signals(signals) => entries.extend(signals.iter().copied().map(Entry::Signal)),
+            Step::Signals(signals) | Step::Spin(signals) => {
+                entries.extend(signals.iter().copied().map(Entry::Signal))
+            }
             Step::Record(event) => {
                 self.count += 1;
                 events.insert(*event, self.count);
                 entries.push_back(Entry::Record(self.count));
             }
             Step::Follow(event) => entries.extend(events.get(event).copied().map(Entry::Follow)),
-            kernel => entries.push_back(Entry::Kernel(kernel.clone())),
+            Step::Work(work) => entries.push_back(Entry::Kernel(work.clone(), None)),
+            Step::Unless(at, work) => entries.push_back(Entry::Kernel(work.clone(), Some(*at))),
+            Step::Exchange(_) => panic!("the stand-in cannot run an exchange"),
         }
     }
 }
 
-/// # Safety
-/// The job's memory is valid.
-unsafe fn fold(job: &Fold) {
-    use Element::*;
-    let element = [I8, U8, I32, U32, I64, U64, F16, F32, F64, BF16][job.format as usize];
-    let kernel = |op| Kernel::find(op, element).expect("the host has these operations");
-    let op = [Op::Sum, Op::Product, Op::Max, Op::Min][job.combine as usize];
-    let (bytes, size) = (job.bytes as usize, element.size());
-    // SAFETY: by the caller's contract, and every copy is `bytes` long.
-    unsafe {
-        let load = |place: usize| slice::from_raw_parts(job.inputs[place] as *const u8, bytes).to_vec();
-        let values = std::array::from_fn(|place| (job.present & 1 << place != 0).then(|| load(place)));
-        let (result, output) = (super::tree(kernel(op), values), job.output as *mut u8);
-        match job.scale {
-            Scale::None => output.copy_from(result.as_ptr(), bytes),
-            Scale::Times(bits) => {
-                let factors = bits.to_le_bytes()[..size].repeat(bytes / size);
-                kernel(Op::Product).apply(result.as_ptr(), factors.as_ptr(), output, bytes);
-            }
-            scale => panic!("the stand-in cannot apply {scale:?}"),
-        }
+impl Sharing for Streams {
+    fn still_has(&self, allocation: &Allocation) -> bool {
+        lock(&self.0).allocations.get(&allocation.base).is_some_and(|found| found.id == allocation.id)
+    }
+
+    /// Nothing is behind it.
+    fn allocate(&self, len: usize) -> Result<Allocation, Error> {
+        Ok(Allocation { len: len as u64, shareable: true, ..UNSHAREABLE })
+    }
+
+    fn export(&self, base: u64) -> Result<Handle, Error> {
+        Ok(std::array::from_fn(|index| base.to_le_bytes()[index % 8]))
+    }
+
+    fn import(&self, handle: &Handle) -> Result<u64, Error> {
+        lock(&self.0).imports += 1;
+        Ok(u64::from_le_bytes(*handle.first_chunk().expect("a handle is longer than an address")))
+    }
+
+    fn close(&self, _: u64) {
+        lock(&self.0).imports -= 1;
     }
 }
 
@@ -146,15 +182,25 @@ struct StandIn {
 
 impl Queue for StandIn {
     fn card(&self) -> Card {
-        Card { uuid: self.card.into(), memory: u64::MAX, concurrent: false }
+        // No other node has GPUs of these names.
+        let uuid = (Arc::as_ptr(&self.streams.0) as u128) << 32 | u128::from(self.card);
+        Card { uuid, memory: u64::MAX, concurrent: false }
     }
 
     fn ordinal(&self) -> u32 {
         self.card
     }
 
-    fn reaches(&self, uuid: u128) -> bool {
-        self.peer_access || uuid == self.card.into()
+    fn link(&self, uuid: u128) -> Link {
+        match self.peer_access {
+            _ if uuid == self.card().uuid => Link::SameGpu,
+            true => Link::NvLink,
+            false => Link::Unconnected,
+        }
+    }
+
+    fn sharing(&self) -> Result<Box<dyn Sharing>, Error> {
+        Ok(Box::new(self.streams.clone()))
     }
 
     fn allocate(&mut self, len: usize) -> Result<(u64, OwnedFd), Error> {
@@ -172,8 +218,9 @@ impl Queue for StandIn {
         Ok(segment.base().as_ptr() as u64)
     }
 
-    fn room(&self, address: u64) -> Option<u64> {
-        (address != 0).then_some(u64::MAX)
+    fn locate(&self, address: u64) -> Option<Allocation> {
+        let below = lock(&self.streams.0).allocations.range(..=address).next_back().map(|found| *found.1);
+        (address != 0).then(|| below.filter(|it| address < it.base + it.len).unwrap_or(UNSHAREABLE))
     }
 
     fn for_kernels(&self, address: u64) -> Option<u64> {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use parking_lot::Mutex;
 use weft_engine::Reduction;
 use weft_engine::stream::{Arithmetic, Call, Pattern, submit};
-use weft_gpu::ordered::{self, Queue, Stream};
-use weft_host::settings::{Settings, Switch};
+use weft_gpu::ordered::{self, Stream};
+use weft_host::settings::Settings;
 
 use super::info;
 use super::prelude::*;
@@ -59,13 +59,6 @@ pub fn stream_free(stream: Out<Int>) -> Result {
     stream.give(NO_STREAM)
 }
 
-/// A queue on the thread's GPU, and whether peers may map its memory.
-fn open_queue() -> Result<(Box<dyn Queue>, bool)> {
-    let settings = Settings::from_env().map_err(|error| Error::new(Class::Other, error))?;
-    let queue = ordered::open(None, settings.gpu_share.0).map_err(weft_engine::Error::from)?;
-    Ok((queue, settings.peer_access == Switch::On))
-}
-
 pub fn stream_comm_create(comm: Handle<Comm>, stream: Int, out: Slot<Comm>) -> Result {
     let comm = comm.intra()?;
     let stream = match stream.int() {
@@ -75,10 +68,11 @@ pub fn stream_comm_create(comm: Handle<Comm>, stream: Int, out: Slot<Comm>) -> R
     let (inner, request) = comm.engine.duplicate(comm, comm.id().0.into())?;
     let mut child = comm.child(inner);
     comm.complete(request)?;
-    let queue = stream.map(|_| open_queue()).transpose();
-    let ready = comm.engine.allgather_words(&child, [matches!(queue, Ok(Some(_))).into()])?;
-    if let Some(((queue, peer_access), stream)) = queue?.zip(stream).filter(|_| !ready.contains(&[0])) {
-        child.stream = Some(Box::new((comm.engine.open_streams(&child, queue, peer_access)?, stream)));
+    let has_streams = comm.engine.allgather_words(&child, [stream.is_some().into()])?;
+    if let Some(stream) = stream.filter(|_| !has_streams.contains(&[0])) {
+        let settings = Settings::from_env().map_err(|error| Error::new(Class::Other, error))?;
+        let queue = ordered::open(None, settings.gpu_share.0).map_err(Into::into);
+        child.stream = Some(Box::new((comm.engine.open_streams(&child, queue)?, stream)));
     }
     out.create(child)
 }
@@ -145,7 +139,7 @@ pub fn allreduce_enqueue(send: Address, receive: Data, op: Handle<Op>, comm: Han
     if arithmetic.is_none() {
         fail!(
             Op,
-            "streams have only sum, product, min and max, on floats and on integers of 8, 32 or 64 bits"
+            "streams have only predefined operations, on types of 1, 2, 4, 8 or 16 bytes that GPUs have"
         );
     }
     let (send, receive, bytes) = (address(input)?, address(output)?, output.bytes() as u64);

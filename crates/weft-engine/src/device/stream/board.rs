@@ -1,4 +1,4 @@
-//! Host memory that a group's ranks and their streams share: flags, a log of calls, and the first failure.
+//! Host memory that a group's ranks and their streams share: flags, records of calls and loans, and the first failure.
 //!
 //! The flags are on the host so that any rank's processor can release every waiting stream with plain
 //! stores, whatever state the GPUs are in.
@@ -7,8 +7,11 @@ use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use weft_gpu::kernel::MOST_RANKS;
+use weft_gpu::fold::MOST_RANKS;
 use weft_gpu::ordered::Signal;
+
+use super::loans::List;
+use super::meeting::Meeting;
 
 /// How many slots a writer fills in turn.
 pub const SLOTS: usize = 2;
@@ -46,6 +49,10 @@ struct Word {
     released: AtomicU32,
 }
 
+/// The flags of one writer and one reader. Kernels that read the same line of host memory wait for each other.
+#[repr(C, align(128))]
+struct Line([Word; 2 * SLOTS]);
+
 /// The address at which streams find a flag.
 #[derive(Clone, Copy)]
 pub struct Flag(u64);
@@ -53,8 +60,22 @@ pub struct Flag(u64);
 impl Flag {
     pub fn new(board: u64, channel: Channel, slot: usize, writer: usize, reader: usize) -> Self {
         let kind = usize::from(channel != Channel::Collectives);
-        let index = ((kind * SLOTS + slot) * MOST_RANKS + writer) * MOST_RANKS + reader;
-        Self(board + (offset_of!(Board, flags) + index * size_of::<Word>()) as u64)
+        Self::at(board, writer, reader, kind * SLOTS + slot)
+    }
+
+    /// Full while the leader of a direct call may use the rank's buffers.
+    pub fn buffers(board: u64, rank: usize) -> Self {
+        Self::at(board, rank, rank, 0)
+    }
+
+    /// Full while a rank of the crew has work to do.
+    pub fn task(board: u64, rank: usize) -> Self {
+        Self::at(board, rank, rank, 1)
+    }
+
+    fn at(board: u64, writer: usize, reader: usize, word: usize) -> Self {
+        let line = offset_of!(Board, flags) + (writer * MOST_RANKS + reader) * size_of::<Line>();
+        Self(board + (line + word * size_of::<Word>()) as u64)
     }
 
     pub fn wait(self, state: State) -> Signal {
@@ -76,10 +97,10 @@ pub enum Cause {
     Faulted,
 }
 
-/// All zeros is a valid board, which [`prepare`](Self::prepare) makes ready.
+/// All zeros is a valid board, which [`prepare`](Self::prepare) makes ready. Most of its pages are never touched.
 #[repr(C)]
 pub struct Board {
-    flags: [Word; 2 * SLOTS * MOST_RANKS * MOST_RANKS],
+    flags: [Line; MOST_RANKS * MOST_RANKS],
     /// Zero, or a cause with a rank in the next byte.
     failure: AtomicU32,
     left: [AtomicBool; MOST_RANKS],
@@ -87,15 +108,21 @@ pub struct Board {
     calls: [[AtomicU64; CHANNELS]; MOST_RANKS],
     /// A call's number, above a digest of its arguments.
     logs: [[AtomicU64; LOG_LENGTH]; CHANNELS],
+    meetings: [Meeting; LOG_LENGTH],
+    pub lists: [List; MOST_RANKS],
 }
 
 impl Board {
-    pub const FAILURE: u64 = offset_of!(Self, failure) as u64;
+    /// Where kernels find a word that is not zero once the group has failed. Every line has one.
+    pub const FAILED: u64 = (offset_of!(Self, flags) + offset_of!(Word, released)) as u64;
     /// Streams and kernels use only this many bytes, at the start.
-    pub const FOR_STREAMS: usize = offset_of!(Self, left).next_multiple_of(4096);
+    pub const FOR_STREAMS: usize = offset_of!(Self, failure);
 
     pub fn prepare(&self) {
-        self.flags.iter().for_each(|flag| flag.state.store(State::Empty as u32, Relaxed));
+        self.flags
+            .iter()
+            .flat_map(|line| &line.0)
+            .for_each(|flag| flag.state.store(State::Empty as u32, Relaxed));
     }
 
     /// Logs a rank's next call, and returns whether it is like that of whoever came before. So the later of
@@ -105,6 +132,11 @@ impl Board {
         let entry = number << 32 | u64::from(digest);
         let earlier = self.logs[channel.index()][number as usize % LOG_LENGTH].swap(entry, Relaxed);
         earlier == entry || earlier >> 32 != entry >> 32
+    }
+
+    /// The record for the group's meeting of this number, and how many it will have served before.
+    pub fn meeting(&self, number: u64) -> (&Meeting, u64) {
+        (&self.meetings[number as usize % LOG_LENGTH], number / LOG_LENGTH as u64)
     }
 
     /// Says that a rank has made its last call, and its streams have done their part.
@@ -130,7 +162,7 @@ impl Board {
     /// Records a failure unless there is one, and only then ends every wait, present and future.
     pub fn fail(&self, cause: Cause, rank: usize) {
         let _ = self.failure.compare_exchange(0, cause as u32 | (rank as u32) << 8, SeqCst, SeqCst);
-        self.flags.iter().for_each(|flag| flag.released.store(1, SeqCst));
+        self.flags.iter().flat_map(|line| &line.0).for_each(|flag| flag.released.store(1, SeqCst));
     }
 
     pub fn failure(&self) -> Option<(Cause, usize)> {

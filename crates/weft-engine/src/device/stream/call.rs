@@ -1,67 +1,13 @@
 //! What a front asks to have queued.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 
 use rustc_hash::FxBuildHasher;
 use weft_data::{Element, Op};
-use weft_gpu::ordered::{Combine, Format, Scale};
+use weft_gpu::fold::{Combine, Format, Reducer, Scale};
 
-/// Who gives data to whom. A rank in the brackets is the root, or the peer of a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Pattern {
-    /// The root gives one block to all.
-    Broadcast(usize),
-    /// The root gives a block to each.
-    Scatter(usize),
-    /// All give one block to the root. With a reduction, this is reduce.
-    Gather(usize),
-    /// All give one block to all. With a reduction, this is allreduce.
-    Allgather,
-    /// All give a block to each. With a reduction, this is reduce-scatter.
-    Alltoall,
-    /// This rank gives one block to a peer.
-    Send(usize),
-    /// A peer gives one block to this rank.
-    Receive(usize),
-}
-
-impl Pattern {
-    pub(super) fn named_rank(self) -> Option<usize> {
-        match self {
-            Self::Broadcast(rank) | Self::Scatter(rank) | Self::Gather(rank) => Some(rank),
-            Self::Send(rank) | Self::Receive(rank) => Some(rank),
-            Self::Allgather | Self::Alltoall => None,
-        }
-    }
-
-    pub(super) fn is_message(self) -> bool {
-        matches!(self, Self::Send(_) | Self::Receive(_))
-    }
-
-    pub(super) fn gives(self, rank: usize) -> bool {
-        match self {
-            Self::Broadcast(root) | Self::Scatter(root) => rank == root,
-            pattern => !matches!(pattern, Self::Receive(_)),
-        }
-    }
-
-    pub(super) fn takes(self, rank: usize) -> bool {
-        match self {
-            Self::Gather(root) => rank == root,
-            pattern => !matches!(pattern, Self::Send(_)),
-        }
-    }
-
-    /// Whether each taker gets a block of its own.
-    pub(super) fn deals(self) -> bool {
-        matches!(self, Self::Scatter(_) | Self::Alltoall)
-    }
-
-    /// Whether a taker gets a block from every rank.
-    pub(super) fn collects(self) -> bool {
-        matches!(self, Self::Gather(_) | Self::Allgather | Self::Alltoall)
-    }
-}
+use crate::device::Pattern;
 
 /// How the blocks that a rank collects become one.
 #[derive(Clone, Copy, Debug)]
@@ -79,28 +25,9 @@ pub struct Arithmetic {
 impl Arithmetic {
     /// A predefined reduction, if streams have it.
     pub fn find(op: Op, element: Element) -> Option<Self> {
-        let format = match element {
-            Element::I8 => Format::I8,
-            Element::U8 => Format::U8,
-            Element::I32 => Format::I32,
-            Element::U32 => Format::U32,
-            Element::I64 => Format::I64,
-            Element::U64 => Format::U64,
-            Element::F16 => Format::F16,
-            Element::BF16 => Format::BF16,
-            Element::F32 => Format::F32,
-            Element::F64 => Format::F64,
-            Element::C32 if op == Op::Sum => Format::F32,
-            Element::C64 if op == Op::Sum => Format::F64,
-            _ => return None,
-        };
-        let combine = match op {
-            Op::Sum => Combine::Sum,
-            Op::Product => Combine::Product,
-            Op::Min => Combine::Min,
-            Op::Max => Combine::Max,
-            _ => return None,
-        };
+        // Pieces end at multiples of a power of two, which must not split an element.
+        let Reducer { format, combine } =
+            Reducer::find(op, element).filter(|_| element.size().is_power_of_two())?;
         Some(Self { format, combine, before: Scale::None, after: Scale::None })
     }
 
@@ -113,8 +40,8 @@ impl Arithmetic {
         Self { format, combine: Combine::Sum, before, after }
     }
 
-    pub(super) fn how(&self) -> (Format, Combine) {
-        (self.format, self.combine)
+    pub(super) fn reducer(&self) -> Reducer {
+        Reducer { format: self.format, combine: self.combine }
     }
 }
 
@@ -136,10 +63,26 @@ pub struct Call {
 }
 
 impl Call {
+    /// Whether a taker's buffer has a block for each rank.
+    pub(super) fn collects(&self) -> bool {
+        self.pattern.collects() && self.arithmetic.is_none()
+    }
+
+    /// What `rank` gives and what it takes, if it does.
+    pub(super) fn buffers(&self, rank: usize, size: usize) -> [Option<Range<u64>>; 2] {
+        let Self { pattern, send, receive, bytes, .. } = *self;
+        [(send, pattern.gives(rank), pattern.deals()), (receive, pattern.takes(rank), self.collects())].map(
+            |(start, is_used, has_blocks)| {
+                let len = bytes.saturating_mul(if has_blocks { size as u64 } else { 1 });
+                (is_used && len != 0).then(|| start..start.saturating_add(len))
+            },
+        )
+    }
+
     /// Of all that the ranks must agree on.
     pub(super) fn digest(&self) -> u32 {
         let pattern = Some(self.pattern).filter(|pattern| !pattern.is_message());
-        let arithmetic = self.arithmetic.map(|it| (it.how(), it.after == Scale::None));
+        let arithmetic = self.arithmetic.map(|it| (it.reducer(), it.after == Scale::None));
         let hash = FxBuildHasher.hash_one((pattern, arithmetic, self.bytes, self.tag));
         (hash ^ hash >> 32) as u32
     }

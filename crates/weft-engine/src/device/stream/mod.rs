@@ -1,12 +1,17 @@
 //! Operations on GPU buffers that are queued on the program's streams, and need no further call.
 //!
 //! The ranks of a [`StreamGroup`] keep each other's staging mapped. `plan` turns a [`Call`] into copies,
-//! reductions, and waits on the flags of a shared `board`; [`submit()`] queues them.
+//! reductions, and waits on the flags of a shared `board`; [`submit()`] queues them. Where the ranks can
+//! map each other's buffers too, a collective is `direct`, and needs no copies.
 
 mod board;
 mod call;
+mod direct;
+mod loans;
+mod meeting;
 mod open;
 mod plan;
+mod process;
 mod submit;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -14,17 +19,22 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
+use weft_gpu::driver::Allocation;
 use weft_gpu::ordered::Queue;
+use weft_gpu::path::Choice;
 use weft_host::process::spawn_unsignalled;
 use weft_host::segment::Segment;
 
 use self::board::{Board, Cause};
-pub use self::call::{Arithmetic, Call, Pattern};
+pub use self::call::{Arithmetic, Call};
+use self::loans::Loans;
 use self::plan::Planner;
+pub use self::process::{deregister, register};
 pub use self::submit::{Batch, submit};
+pub use super::Pattern;
 use crate::{Engine, Error, Group};
 
-/// How often a rank looks for peers that have gone.
+/// How often a rank looks for peers that have gone, and for memory that has been freed.
 const TICK: Duration = Duration::from_millis(50);
 /// A program may exit after its last call without leaving. Its peers have this long to finish that call.
 const GRACE: Duration = Duration::from_secs(1);
@@ -32,7 +42,7 @@ const GRACE: Duration = Duration::from_secs(1);
 /// One rank of a group that queues operations on streams. Dropping it waits for its streams, and leaves.
 pub struct StreamGroup {
     shared: Arc<Shared>,
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
     /// Ends the watching thread when dropped.
     _watching: mpsc::Sender<()>,
 }
@@ -43,6 +53,11 @@ struct Shared {
     group: Group,
     /// Set while an abort asks the driver, which does not answer if another thread waits in it for our streams.
     aborting: AtomicBool,
+    choice: Choice,
+    /// Unless the ranks cannot map each other's buffers, or this one has left.
+    loans: Mutex<Option<Loans>>,
+    /// Whether it lends buffers that have not been registered.
+    lends_all: bool,
 }
 
 struct State {
@@ -50,6 +65,13 @@ struct State {
     planner: Planner,
     /// The latest capture that a batch was part of.
     latest: Option<u64>,
+    /// How many calls could have been direct.
+    meetings: u64,
+}
+
+/// No lock here guards an invariant that a panic could break halfway.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Shared {
@@ -76,6 +98,22 @@ impl Shared {
             }
         };
         Err(Error::PeerLost { peer: self.group.peer(rank as u32), cause: cause.into() })
+    }
+
+    /// Runs `work` on the loans, unless a call is using them.
+    fn with_loans(&self, work: impl FnOnce(&mut Loans, &[loans::List])) {
+        if let Some(loans) = self.loans.try_lock().as_deref_mut().ok().and_then(Option::as_mut) {
+            work(loans, &self.board().lists[..self.group.size() as usize]);
+        }
+    }
+
+    /// Gives back the memory that peers have freed, if now is a safe moment.
+    fn unmap_freed(&self) {
+        self.with_loans(|loans, lists| {
+            if loans.has_stale(lists) {
+                process::if_idle(|| loans.unmap_stale());
+            }
+        });
     }
 
     /// Fails the group when a rank has died, or has left while this one needs it.
@@ -112,6 +150,8 @@ impl Shared {
                 }
                 return;
             }
+            self.with_loans(Loans::strike_off_freed);
+            self.unmap_freed();
         }
     }
 }
@@ -121,17 +161,25 @@ impl StreamGroup {
         engine: Weak<Engine>,
         shared: Shared,
         queue: Box<dyn Queue>,
-        planner: Planner,
+        (planner, staging): (Planner, u64),
     ) -> Result<Self, Error> {
         let (shared, (watching, stop)) = (Arc::new(shared), mpsc::channel());
         let watcher = shared.clone();
         spawn_unsignalled("weft-watch", move || watcher.watch(&engine, &stop))
             .map_err(|cause| Error::system("start a thread", cause))?;
-        Ok(Self { shared, state: Mutex::new(State { queue, planner, latest: None }), _watching: watching })
+        let card = queue.card().uuid;
+        let state = Arc::new(Mutex::new(State { queue, planner, latest: None, meetings: 0 }));
+        process::join(card, staging, &state);
+        Ok(Self { shared, state, _watching: watching })
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
+    }
+
+    /// The path that its data takes, and why.
+    pub fn choice(&self) -> Choice {
+        self.shared.choice
     }
 
     /// The group's first failure. From then on its streams wait for nothing, and their results are undefined.
@@ -153,15 +201,12 @@ impl StreamGroup {
         if let Some(named) = pattern.named_rank().filter(|&named| named >= size as usize) {
             return refuse(format!("rank {} is not one of {size}", named as isize));
         }
-        let buffers = [
-            ("send", call.send, pattern.gives(rank), pattern.deals()),
-            ("receive", call.receive, pattern.takes(rank), pattern.collects() && call.arithmetic.is_none()),
-        ];
         let state = self.lock();
-        for (name, address, _, for_each) in buffers.into_iter().filter(|buffer| buffer.2 && call.bytes != 0) {
-            let bytes = call.bytes.saturating_mul(if for_each { size.into() } else { 1 });
-            // No GPU has more, so this bounds buffers whose end the driver does not know.
-            match state.queue.room(address).map(|room| room.min(1 << 40)) {
+        for (name, buffer) in ["send", "receive"].into_iter().zip(call.buffers(rank, size as usize)) {
+            let Some((address, bytes)) = buffer.map(|it| (it.start, it.end - it.start)) else { continue };
+            // A buffer may span several virtual-memory allocations, but no GPU has more than this.
+            let room = |it: Allocation| if it.shareable { it.base + it.len - address } else { 1 << 40 };
+            match state.queue.locate(address).map(room) {
                 None => return refuse(format!("the {name} buffer at {address:#x} is not GPU memory")),
                 Some(room) if room < bytes => {
                     return refuse(format!(
@@ -198,5 +243,7 @@ impl Drop for StreamGroup {
             Ok(()) => self.shared.board().leave(self.shared.rank),
             Err(_) => self.shared.fail(Cause::Faulted),
         }
+        process::leave(&self.state);
+        *lock(&self.shared.loans) = None;
     }
 }

@@ -1,26 +1,31 @@
 //! Forming a group: choosing where its staging lies, and mapping it on every rank.
 
+use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use weft_gpu::kernel::MOST_RANKS;
+use weft_gpu::fold::MOST_RANKS;
 use weft_gpu::ordered::Queue;
+use weft_gpu::path::{self, Choice, Link, Pair, Path};
 use weft_host::segment::Segment;
+use weft_host::settings::Switch;
 
-use super::board::{Board, CHANNELS};
-use super::plan::{Planner, STAGING};
-use super::{Shared, StreamGroup};
+use super::board::Board;
+use super::loans::Loans;
+use super::plan::Planner;
+use super::{Shared, StreamGroup, process};
 use crate::{Comm, Engine, Error};
-
-const LEN: usize = STAGING as usize;
 
 /// What ranks tell each other of their GPUs.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Seat {
     uuid: u128,
-    process: u64,
-    concurrent: u64,
+    /// The most that it can spare.
+    staging: u64,
+    process: u32,
+    mps: u16,
+    allowed: u16,
 }
 
 fn host_error(cause: std::io::Error) -> Error {
@@ -28,52 +33,94 @@ fn host_error(cause: std::io::Error) -> Error {
 }
 
 impl Engine {
-    /// Lets the ranks of `comm`, which share a node, queue operations on streams. It is collective.
-    /// Without `peer_access` on every rank, staging is host memory.
+    /// Lets the ranks of `comm`, which share a node, queue operations on streams. It is collective, so a rank
+    /// that could not open its queue passes the error, and all fail.
     pub fn open_streams(
         &self,
         comm: &Comm,
-        mut queue: Box<dyn Queue>,
-        peer_access: bool,
+        queue: Result<Box<dyn Queue>, Error>,
     ) -> Result<StreamGroup, Error> {
-        let (rank, size, card) = (comm.rank() as usize, comm.size() as usize, queue.card());
+        let (rank, size) = (comm.rank() as usize, comm.size() as usize);
         if size > MOST_RANKS {
             return Err(Error::Argument(format!("{size} ranks are over the limit of {MOST_RANKS}").into()));
         }
         if !comm.group().peers().all(|peer| self.shares_memory(peer)) {
             return Err(Error::Argument("operations on streams need the shared-memory link".into()));
         }
-        let own =
-            Seat { uuid: card.uuid, process: std::process::id().into(), concurrent: card.concurrent.into() };
-        let seats = self.allgather(comm, own)?;
-        let reaches = seats.iter().all(|seat| queue.reaches(seat.uuid));
-        let verdicts = self.allgather(comm, [reaches, peer_access])?;
-        let on_gpus = verdicts.as_flattened().iter().all(|&yes| yes);
-        if let Some(blind) = verdicts.iter().position(|verdict| !verdict[0]).filter(|_| rank == 0) {
-            eprintln!(
-                "weft: rank {blind} has no peer access to another rank's GPU, so data goes through the host"
-            );
-        }
-        // Two streams of one context may share a hardware queue, so they count as taking turns.
-        let apart = |a: &Seat, b: &Seat| {
-            a.uuid != b.uuid || a.process != b.process && a.concurrent & b.concurrent != 0
+        let mut queue = self.together(comm, queue)?;
+        let (card, settings) = (queue.card(), self.settings());
+        let own = Seat {
+            uuid: card.uuid,
+            staging: process::staging_left(card.uuid, u64::from(settings.gpu_staging) << 20),
+            process: std::process::id(),
+            mps: card.concurrent.into(),
+            allowed: (settings.peer_access == Switch::On).into(),
         };
-        let concurrent = seats.iter().enumerate().all(|(at, a)| seats[..at].iter().all(|b| apart(a, b)));
+        let seats = self.allgather(comm, own)?;
+        let choice = self.choose_path(comm, &seats, &*queue)?;
+        let on_host = choice.path == Path::Host;
+        if on_host && rank == 0 && seats.iter().all(|seat| seat.allowed != 0) {
+            eprintln!("weft: GPU data goes {choice}");
+        }
 
         // A rank that fails keeps in step, so that all learn of it.
+        let len = seats.iter().fold(u64::MAX, |len, seat| len.min(seat.staging));
         let board = self.share_board(comm, &mut *queue);
-        let staging = if size == 1 { Ok(vec![]) } else { self.share_staging(comm, &mut *queue, on_gpus) };
-        let ready = self.allgather(comm, board.is_ok() && staging.is_ok());
+        let staging =
+            if size == 1 { Ok(Ok(vec![])) } else { self.share_staging(comm, &mut *queue, len, on_host) };
         self.wait(|core| core.is_flushed().then_some(()));
-        let ((segment, board), staging) = (board?, staging?);
-        if let Some(failed) = ready?.iter().position(|&ready| !ready) {
-            return Err(Error::Device(format!("rank {failed} could not map the staging").into()));
-        }
-        let spins = concurrent && on_gpus;
-        let planner = Planner { rank, staging, board, concurrent, spins, turns: [0; CHANNELS] };
-        let shared = Shared { segment, rank, group: comm.group().clone(), aborting: false.into() };
+        let staging = self.together(comm, staging)?;
+        let ((segment, board), staging) =
+            self.together(comm, board.and_then(|board| Ok((board, staging?))))?;
+        let loans = if size == 1 || on_host { None } else { self.open_loans(comm, &*queue)? };
+
+        let (used, group) = (if size == 1 { 0 } else { len }, comm.group().clone());
+        let planner = Planner::new(rank, (staging, len), board, choice.concurrent, on_host);
+        let lends_all = choice.path == Path::SameGpu && settings.zero_copy == Switch::On;
+        let shared =
+            Shared { segment, rank, group, aborting: false.into(), choice, loans: loans.into(), lends_all };
         let engine = self.lock().helper.engine.clone();
-        StreamGroup::start(engine, shared, queue, planner)
+        StreamGroup::start(engine, shared, queue, (planner, used))
+    }
+
+    /// `result`, unless another rank's is an error.
+    fn together<T>(&self, comm: &Comm, result: Result<T, Error>) -> Result<T, Error> {
+        let mut text = [0; 256];
+        if let Err(error) = &result {
+            // A longer text is cut short.
+            let _ = write!(&mut text[..], "{error}");
+        }
+        let texts = self.allgather(comm, text);
+        let (value, texts) = (result?, texts?);
+        let Some(failed) = texts.iter().position(|text| text[0] != 0) else { return Ok(value) };
+        let cause = String::from_utf8_lossy(&texts[failed]);
+        Err(Error::Device(format!("rank {failed} could not start: {}", cause.trim_end_matches('\0')).into()))
+    }
+
+    fn choose_path(&self, comm: &Comm, seats: &[Seat], queue: &dyn Queue) -> Result<Choice, Error> {
+        let mut links = [Link::SameGpu; MOST_RANKS];
+        links.iter_mut().zip(seats).for_each(|(link, seat)| *link = queue.link(seat.uuid));
+        let links = self.allgather(comm, links)?;
+        let pair = |(from, to): (usize, usize)| {
+            let (a, b) = (seats[from], seats[to]);
+            let (mps, allowed) = (a.mps & b.mps != 0, a.allowed & b.allowed != 0);
+            Pair { link: links[from][to], mps, same_process: a.process == b.process, allowed }
+        };
+        let pairs = (0..seats.len()).flat_map(|from| (0..seats.len()).map(move |to| (from, to)));
+        let alone = Choice { path: Path::SameGpu, concurrent: false, reason: "there is one rank" };
+        Ok(path::choose_for_all(pairs.filter(|(from, to)| from != to).map(pair)).unwrap_or(alone))
+    }
+
+    /// Loans, if every rank has shown that it can map every other's allocations.
+    fn open_loans(&self, comm: &Comm, queue: &dyn Queue) -> Result<Option<Loans>, Error> {
+        let rank = comm.rank() as usize;
+        let made = queue.sharing().map_err(Error::from).and_then(|sharing| Loans::new(sharing, rank));
+        let handles = self.allgather(comm, made.as_ref().map_or([0; _], |made| made.1))?;
+        let loans = made.ok().and_then(|(mut loans, _)| {
+            (0..handles.len()).all(|other| other == rank || loans.probe(&handles[other])).then_some(loans)
+        });
+        let all_can = !self.allgather(comm, loans.is_some())?.contains(&false);
+        Ok(loans.filter(|_| all_can))
     }
 
     /// Gives `own` to every other rank, and returns theirs. This also connects every pair, so that each
@@ -98,21 +145,30 @@ impl Engine {
         Ok((segment.clone(), queue.pin(segment, Board::FOR_STREAMS)?))
     }
 
-    fn share_staging(&self, comm: &Comm, queue: &mut dyn Queue, on_gpus: bool) -> Result<Vec<u64>, Error> {
-        let own = if on_gpus {
-            queue.allocate(LEN).map_err(Error::from)
+    /// The outer error is this rank's own. The inner one may only follow from another's.
+    fn share_staging(
+        &self,
+        comm: &Comm,
+        queue: &mut dyn Queue,
+        len: u64,
+        on_host: bool,
+    ) -> Result<Result<Vec<u64>, Error>, Error> {
+        let len = len as usize;
+        let own = if on_host {
+            let made = Segment::create(len).map_err(host_error);
+            made.and_then(|(segment, descriptor)| Ok((queue.pin(segment.into(), len)?, descriptor)))
         } else {
-            let made = Segment::create(LEN).map_err(host_error);
-            made.and_then(|(segment, descriptor)| Ok((queue.pin(segment.into(), LEN)?, descriptor)))
+            queue.allocate(len).map_err(Error::from)
         };
         let passed = self.swap_descriptors(comm, 2, own.as_ref().ok().map(|(_, descriptor)| descriptor));
         let (own, _) = own?;
-        let map = |descriptor: Result<OwnedFd, Error>| match on_gpus {
-            true => Ok(queue.import(descriptor?.as_fd(), LEN)?),
-            false => Ok(queue.pin(Segment::map(descriptor?, LEN).map_err(host_error)?.into(), LEN)?),
+        let map = |descriptor: Result<OwnedFd, Error>| match on_host {
+            false => Ok(queue.import(descriptor?.as_fd(), len)?),
+            true => Ok(queue.pin(Segment::map(descriptor?, len).map_err(host_error)?.into(), len)?),
         };
-        let mut staging = passed.into_iter().map(map).collect::<Result<Vec<_>, Error>>()?;
-        staging.insert(comm.rank() as usize, own);
-        Ok(staging)
+        Ok(passed.into_iter().map(map).collect::<Result<Vec<_>, Error>>().map(|mut staging| {
+            staging.insert(comm.rank() as usize, own);
+            staging
+        }))
     }
 }

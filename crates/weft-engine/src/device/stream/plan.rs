@@ -1,70 +1,70 @@
-//! Turning calls into steps.
+//! Turning calls into steps that go through staging.
 //!
 //! A writer waits until a slot of its staging is empty for every reader, fills it, and marks it full. A
 //! reader waits for that, uses it, and marks it empty. Every flag so ends as it began, which lets a graph
 //! replay the steps. Any sequence of slots will do if the ranks agree on it.
 
-use weft_gpu::kernel::Run;
-use weft_gpu::ordered::{Exchange, Fold, LONGEST_EXCHANGE, MAILBOX, Scale, Signal, Step};
+use weft_gpu::fold::Shape;
+use weft_gpu::kernel::{Run, Work};
+use weft_gpu::ordered::{Mailboxes, Scale, Signal, Step};
 
 use super::board::State::{Empty, Full};
 use super::board::{Board, CHANNELS, Channel, Flag, SLOTS};
-use super::call::{Arithmetic, Call, Pattern};
+use super::call::{Arithmetic, Call};
+use crate::device::Pattern;
 
-/// A rank's staging: its slots for collectives, its mailbox, then its slots for each peer's messages.
-pub const STAGING: u64 = 64 << 20;
-const SLOT: u64 = 16 << 20;
-const MAILBOX_AT: u64 = SLOTS as u64 * SLOT;
-const MESSAGES_AT: u64 = MAILBOX_AT + MAILBOX;
 /// Pieces of a slot start at multiples of this.
-const LINE: u64 = 256;
+pub const LINE: u64 = 256;
 /// From this size, a second round costs less than having every rank read everything.
 const SHORTEST_SHARED: u64 = 1 << 20;
+const LONGEST_SPUN: u64 = 16 << 20;
 
 /// Steps that wait only for other ranks' earlier phases, each with its lane. Lanes are independent.
 pub type Phase = Vec<(usize, Step)>;
 
 /// One rank's view of its group's memory.
+///
+/// Half of a rank's staging is its slots for collectives. Its mailbox follows, then its slots for each peer's messages.
 pub struct Planner {
     pub rank: usize,
     /// Where each rank's staging is mapped. A lone rank has none.
-    pub staging: Vec<u64>,
+    staging: Vec<u64>,
+    pub slot_len: u64,
+    mailboxes: Mailboxes,
     pub board: u64,
     /// Whether every rank's kernels run at the same time as the others'.
-    pub concurrent: bool,
-    /// Whether kernels may also wait for each other in mailboxes.
-    pub spins: bool,
+    concurrent: bool,
+    /// The most bytes for which kernels wait for each other in mailboxes.
+    longest_exchange: u64,
     /// How many slots each channel has used.
-    pub turns: [usize; CHANNELS],
+    turns: Vec<usize>,
 }
 
 /// The offset and length of each piece.
-fn pieces(bytes: u64, most: u64) -> impl Iterator<Item = (u64, u64)> {
+pub fn pieces(bytes: u64, most: u64) -> impl Iterator<Item = (u64, u64)> {
     (0..bytes).step_by(most as usize).map(move |offset| (offset, most.min(bytes - offset)))
 }
 
 /// `work` between its waits and its stores.
-fn guarded(lane: usize, waits: Vec<Signal>, work: Vec<Step>, stores: Vec<Signal>) -> Phase {
+pub fn guarded(lane: usize, waits: Vec<Signal>, work: Vec<Step>, stores: Vec<Signal>) -> Phase {
     let steps = [Step::Signals(waits)].into_iter().chain(work).chain([Step::Signals(stores)]);
-    let is_empty = |step: &Step| match step {
-        Step::Signals(signals) => signals.is_empty(),
-        Step::Move(runs) => runs.is_empty(),
-        _ => false,
-    };
+    let is_empty = |step: &Step| matches!(step, Step::Signals(signals) if signals.is_empty());
     steps.filter(|step| !is_empty(step)).map(|step| (lane, step)).collect()
 }
 
 /// Copies runs, given as destination and source, and scales them if the reduction says so.
-fn load(runs: impl Iterator<Item = (u64, u64)>, bytes: u64, arithmetic: Option<Arithmetic>) -> Vec<Step> {
+pub fn load(runs: impl Iterator<Item = (u64, u64)>, bytes: u64, arithmetic: Option<Arithmetic>) -> Vec<Step> {
     match arithmetic.filter(|it| it.before != Scale::None) {
         Some(it) => {
-            runs.map(|(to, from)| Step::Fold(Fold::new(&[from], to, bytes, it.how(), it.before))).collect()
+            let scale = |(to, from)| it.reducer().work(Shape::Whole, &[from], &[to], bytes, it.before);
+            runs.map(scale).map(Step::Work).collect()
         }
-        None => {
-            let moved = runs.filter(|(to, from)| to != from);
-            vec![Step::Move(moved.map(|(to, from)| Run::new(to, from, bytes)).collect())]
-        }
+        None => copies(runs.map(|(to, from)| Run::new(to, from, bytes))),
     }
+}
+
+fn copies(runs: impl IntoIterator<Item = Run>) -> Vec<Step> {
+    Work::copies(runs).into_iter().map(Step::Work).collect()
 }
 
 /// A call that involves no other rank.
@@ -74,11 +74,34 @@ pub fn local(call: &Call) -> Phase {
 }
 
 impl Planner {
+    /// Each rank has `len` bytes of staging, which are on its GPU unless `on_host`.
+    pub fn new(
+        rank: usize,
+        (staging, len): (Vec<u64>, u64),
+        board: u64,
+        concurrent: bool,
+        on_host: bool,
+    ) -> Self {
+        let mailboxes = Mailboxes {
+            addresses: staging.iter().map(|base| base + len / 2).collect(),
+            len: (len / 8).min(Mailboxes::LARGEST),
+            failed: board + Board::FAILED,
+        };
+        let longest_exchange = if concurrent && !on_host { mailboxes.capacity() } else { 0 };
+        let (slot_len, turns) = (len / 2 / SLOTS as u64, vec![0; CHANNELS]);
+        Self { rank, staging, slot_len, mailboxes, board, concurrent, longest_exchange, turns }
+    }
+
+    /// Where kernels see whether the group has failed.
+    pub fn failed(&self) -> u64 {
+        self.mailboxes.failed
+    }
+
     pub fn size(&self) -> usize {
         self.staging.len().max(1)
     }
 
-    fn others(&self) -> impl Iterator<Item = usize> {
+    pub fn others(&self) -> impl Iterator<Item = usize> {
         (0..self.size()).filter(|&rank| rank != self.rank)
     }
 
@@ -87,12 +110,12 @@ impl Planner {
         self.turns[channel.index()] % SLOTS
     }
 
-    fn slot(&self, rank: usize, slot: usize) -> u64 {
-        self.staging[rank] + slot as u64 * SLOT
+    pub fn slot(&self, rank: usize, slot: usize) -> u64 {
+        self.staging[rank] + slot as u64 * self.slot_len
     }
 
     /// The waits and stores around filling this rank's slot for those that `pattern` gives it to.
-    fn writing(&self, slot: usize, pattern: Pattern) -> (Vec<Signal>, Vec<Signal>) {
+    pub fn writing(&self, slot: usize, pattern: Pattern) -> (Vec<Signal>, Vec<Signal>) {
         let flag = |reader| Flag::new(self.board, Channel::Collectives, slot, self.rank, reader);
         let readers = self.others().filter(|&rank| pattern.takes(rank));
         (
@@ -110,26 +133,43 @@ impl Planner {
     }
 
     /// Combines `bytes` at `offset` in every rank's staging.
-    fn fold(&self, offset: u64, output: u64, bytes: u64, arithmetic: Arithmetic) -> Fold {
+    fn fold(&self, offset: u64, output: u64, bytes: u64, arithmetic: Arithmetic) -> Step {
         let inputs: Vec<_> = self.staging.iter().map(|base| base + offset).collect();
-        Fold::new(&inputs, output, bytes, arithmetic.how(), arithmetic.after)
+        Step::Work(arithmetic.reducer().work(Shape::Whole, &inputs, &[output], bytes, arithmetic.after))
     }
 
-    /// A collective. Every rank gets the same number of phases.
+    /// Lets kernels see to a short collective's flags, where there are many. A long one is likely to run beside
+    /// the program's kernels, and a stream's own waits leave them every multiprocessor.
+    pub fn hasten(&self, call: &Call, phases: &mut [Phase]) {
+        if self.longest_exchange != 0 && self.size() > 2 && call.bytes <= LONGEST_SPUN {
+            for (_, step) in phases.iter_mut().flatten() {
+                if let Step::Signals(signals) = step {
+                    *step = Step::Spin(std::mem::take(signals));
+                }
+            }
+        }
+    }
+
+    /// A collective that needs no flags, if this is one.
+    pub fn at_once(&self, call: &Call) -> Option<Phase> {
+        if self.size() == 1 || call.bytes == 0 {
+            return Some(local(call));
+        }
+        let it = call
+            .arithmetic
+            .filter(|_| call.pattern == Pattern::Allgather && call.bytes <= self.longest_exchange)?;
+        let (buffers, scales) = ([call.send, call.receive], [it.before, it.after]);
+        let exchange = self.mailboxes.exchange(self.rank, buffers, call.bytes, it.reducer(), scales);
+        Some(vec![(0, Step::Exchange(exchange.into()))])
+    }
+
+    /// Any other collective. Every rank gets the same number of phases.
     pub fn collective(&mut self, call: &Call) -> Vec<Phase> {
         let size = self.size() as u64;
-        if size == 1 || call.bytes == 0 {
-            return vec![local(call)];
-        }
         let allreduce = call.arithmetic.filter(|_| call.pattern == Pattern::Allgather);
-        if let Some(it) = allreduce.filter(|_| self.spins && call.bytes <= LONGEST_EXCHANGE) {
-            let fold = self.fold(MAILBOX_AT, call.receive, call.bytes, it);
-            let exchange = Exchange::new(fold, self.rank, call.send, it.before, self.board + Board::FAILURE);
-            return vec![vec![(0, Step::Exchange(exchange))]];
-        }
         // Ranks that take turns on a GPU pay more for another round than for reading everything.
         let shared = allreduce.filter(|_| self.concurrent && size > 2 && call.bytes >= SHORTEST_SHARED);
-        let room = if call.pattern.deals() { SLOT / size / LINE * LINE } else { SLOT };
+        let room = if call.pattern.deals() { self.slot_len / size / LINE * LINE } else { self.slot_len };
         let mut phases = Vec::new();
         for piece in pieces(call.bytes, room) {
             let slot = self.next_slot(Channel::Collectives);
@@ -158,22 +198,20 @@ impl Planner {
             return Phase::new();
         }
         let block = if call.pattern.deals() { self.rank as u64 } else { 0 };
-        let (within, output) = (slot as u64 * SLOT + block * room, call.receive + offset);
+        let (within, output) = (slot as u64 * self.slot_len + block * room, call.receive + offset);
         let work = match call.arithmetic {
-            Some(arithmetic) => Step::Fold(self.fold(within, output, len, arithmetic)),
+            Some(arithmetic) => vec![self.fold(within, output, len, arithmetic)],
             None => {
                 let stride = if call.pattern.collects() { call.bytes } else { 0 };
                 let place = |rank: usize| output + rank as u64 * stride;
                 let is_in_place =
                     |rank| rank == self.rank && place(rank) == call.send + block * call.bytes + offset;
                 let givers = (0..self.size()).filter(|&rank| call.pattern.gives(rank) && !is_in_place(rank));
-                Step::Move(
-                    givers.map(|rank| Run::new(place(rank), self.staging[rank] + within, len)).collect(),
-                )
+                copies(givers.map(|rank| Run::new(place(rank), self.staging[rank] + within, len)))
             }
         };
         let (waits, stores) = self.reading(slot, call.pattern);
-        guarded(0, waits, vec![work], stores)
+        guarded(0, waits, work, stores)
     }
 
     /// Each rank reduces its share of the piece in `slot` into its next slot, and all collect the shares.
@@ -187,7 +225,7 @@ impl Planner {
         let next = self.next_slot(Channel::Collectives);
         let shares = || pieces(len, len.div_ceil(self.size() as u64).next_multiple_of(LINE));
         let own = shares().nth(self.rank).map(|(start, len)| {
-            Step::Fold(self.fold(slot as u64 * SLOT + start, self.slot(self.rank, next), len, it))
+            self.fold(slot as u64 * self.slot_len + start, self.slot(self.rank, next), len, it)
         });
         let (read, write) = (self.reading(slot, call.pattern), self.writing(next, call.pattern));
         let reduce =
@@ -196,7 +234,7 @@ impl Planner {
             .enumerate()
             .map(|(rank, (start, len))| Run::new(call.receive + offset + start, self.slot(rank, next), len));
         let (waits, stores) = self.reading(next, call.pattern);
-        [reduce, guarded(0, waits, vec![Step::Move(runs.collect())], stores)]
+        [reduce, guarded(0, waits, copies(runs), stores)]
     }
 
     pub fn channel(&self, pattern: Pattern) -> Channel {
@@ -213,7 +251,8 @@ impl Planner {
     /// round is all, no send waits for a receive.
     pub fn messages<'a>(&mut self, calls: impl Iterator<Item = &'a Call>) -> (Vec<Phase>, usize) {
         let peers = self.size().max(2) as u64 - 1;
-        let room = (STAGING - MESSAGES_AT) / (peers * SLOTS as u64) / LINE * LINE;
+        let half = SLOTS as u64 * self.slot_len;
+        let room = (half - self.mailboxes.len) / (peers * SLOTS as u64) / LINE * LINE;
         let (mut phases, mut lanes) = (Vec::<Phase>::new(), Vec::<(Channel, usize)>::new());
         for call in calls {
             let channel = self.channel(call.pattern);
@@ -226,7 +265,7 @@ impl Planner {
                 let slot = self.next_slot(channel);
                 let flag = Flag::new(self.board, channel, slot, from, to);
                 let index = (to - usize::from(to > from)) * SLOTS + slot;
-                let staged = self.staging[from] + MESSAGES_AT + index as u64 * room;
+                let staged = self.mailboxes.addresses[from] + self.mailboxes.len + index as u64 * room;
                 let (half, run, before, after) = if from == self.rank {
                     (0, Run::new(staged, call.send + offset, len), Empty, Full)
                 } else {
@@ -235,12 +274,7 @@ impl Planner {
                 let round = lanes[lane].1 / SLOTS;
                 lanes[lane].1 += 1;
                 phases.resize_with(phases.len().max(2 * round + 2), Phase::new);
-                let steps = guarded(
-                    lane,
-                    vec![flag.wait(before)],
-                    vec![Step::Move(vec![run])],
-                    vec![flag.set(after)],
-                );
+                let steps = guarded(lane, vec![flag.wait(before)], copies([run]), vec![flag.set(after)]);
                 phases[2 * round + half].extend(steps);
             }
         }

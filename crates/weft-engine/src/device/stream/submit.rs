@@ -4,12 +4,20 @@ use std::collections::VecDeque;
 use std::sync::MutexGuard;
 
 use weft_gpu::ordered::{Event, Step, Stream};
+use weft_gpu::path::Path;
 
 use super::board::Cause;
-use super::call::{Call, Pattern};
+use super::call::Call;
+use super::direct::{Direct, is_lendable};
+use super::loans::Loans;
+use super::meeting::Lent;
 use super::plan::{Phase, local};
-use super::{State, StreamGroup};
+use super::{Shared, State, StreamGroup, lock, process};
 use crate::Error;
+use crate::device::Pattern;
+
+/// From this many bytes, ranks on different GPUs share the work of a direct call.
+const SHORTEST_SHARED: u64 = 1 << 20;
 
 /// Calls that one rank starts together, each with its stream.
 pub type Batch<'a> = (&'a StreamGroup, &'a [(Call, Stream)]);
@@ -33,6 +41,7 @@ pub unsafe fn submit(batches: &[Batch]) -> Result<(), Error> {
 /// # Safety
 /// As for [`submit`].
 unsafe fn queue_all(batches: &[Batch]) -> Result<(), Error> {
+    batches.iter().for_each(|(group, _)| group.shared.unmap_freed());
     let started = batches.iter().filter(|(_, calls)| !calls.is_empty()).map(Submission::plan);
     let mut all = started.collect::<Result<Vec<_>, _>>()?;
     while all.iter().any(|one| !one.phases.is_empty()) {
@@ -68,10 +77,74 @@ fn to_itself(rank: usize, calls: &[&Call]) -> Result<Vec<Phase>, Error> {
     Ok(sends().zip(receives()).map(|(send, into)| local(&Call { receive: into.receive, ..**send })).collect())
 }
 
+impl State {
+    fn collective(&mut self, shared: &Shared, call: &Call) -> Result<Vec<Phase>, Error> {
+        if let Some(phase) = self.planner.at_once(call) {
+            return Ok(vec![phase]);
+        }
+        let direct = lock(&shared.loans).as_mut().map(|loans| self.meet(shared, loans, call)).transpose()?;
+        let mut phases = match direct.flatten() {
+            Some(direct) => vec![self.planner.direct(call, &direct)],
+            None => self.planner.collective(call),
+        };
+        self.planner.hasten(call, &mut phases);
+        Ok(phases)
+    }
+
+    /// Finds out whether a call is direct, and maps the buffers that this rank is to work on.
+    fn meet(&mut self, shared: &Shared, loans: &mut Loans, call: &Call) -> Result<Option<Direct>, Error> {
+        let (board, rank, size) = (shared.board(), shared.rank, self.planner.size());
+        let (lists, has_failed) = (&board.lists[..size], || board.failure().is_some());
+        let failure = || shared.status().expect_err("the group has failed");
+        let (meeting, served) = board.meeting(self.meetings);
+        self.meetings += 1;
+
+        let starts = call.buffers(rank, size).map(|buffer| buffer.map(|buffer| buffer.start));
+        let lendable = is_lendable(call, rank, size);
+        let lend = |loans: &mut Loans| {
+            let [input, output] = starts.map(|start| match start.filter(|_| lendable) {
+                Some(start) => loans.lend(lists, self.queue.locate(start)?, start).map(Some),
+                None => lendable.then_some(None),
+            });
+            Some([input?, output?])
+        };
+        let mut lent = None;
+        let wishes = || {
+            let is_wanted = shared.lends_all || starts.into_iter().flatten().all(process::is_registered);
+            lent = is_wanted.then(|| lend(loans)).flatten();
+            lent.is_some()
+        };
+        if !meeting.enter(served, wishes, has_failed).ok_or_else(failure)? {
+            meeting.leave(size);
+            return Ok(None);
+        }
+        let lent = lent.or_else(|| lend(loans));
+        let offers = shared.choice.path != Path::SameGpu && call.bytes >= SHORTEST_SHARED;
+        let role = meeting.attend([rank, size], lent, offers, has_failed).ok_or_else(failure)?;
+        meeting.leave(size);
+
+        // A rank reaches its own buffers whether or not others could.
+        let own = (lent.is_some() || role.leads && lendable).then_some([call.send, call.receive]);
+        let mut map = |(owner, lent): (usize, &Option<Lent>)| match lent.filter(|_| owner != rank) {
+            Some(lent) => {
+                let [input, output] =
+                    lent.map(|loan| loan.map_or(Ok(0), |it| loans.borrow(lists, owner, it)));
+                Ok(Some([input?, output?]))
+            }
+            None => Ok::<_, Error>(own.filter(|_| owner == rank)),
+        };
+        let buffers = match role.crew.is_empty() {
+            true => vec![own],
+            false => role.buffers.iter().enumerate().map(&mut map).collect::<Result<_, _>>()?,
+        };
+        Ok(Some(Direct { leads: role.leads, crew: role.crew, buffers }))
+    }
+}
+
 impl<'a> Submission<'a> {
     fn plan(&(group, batch): &Batch<'a>) -> Result<Self, Error> {
         let (mut guard, shared) = (group.lock(), &group.shared);
-        let State { queue, planner, latest } = &mut *guard;
+        let State { queue, planner, latest, .. } = &mut *guard;
         group.status()?;
         let is_own =
             |call: &&Call| call.pattern.is_message() && call.pattern.named_rank() == Some(shared.rank);
@@ -107,8 +180,9 @@ impl<'a> Submission<'a> {
         };
         let mut phases = VecDeque::from([first]);
         for call in calls.iter().filter(|call| !call.pattern.is_message()) {
-            phases.extend(planner.collective(call).into_iter().map(|phase| on(&[], phase)));
+            phases.extend(guard.collective(shared, call)?.into_iter().map(|phase| on(&[], phase)));
         }
+        let State { queue, planner, .. } = &mut *guard;
         // Messages of several rounds get a stream for each lane, so that a late peer holds up no other.
         // A graph may run its branches one after another, so there they keep to their order in one stream.
         let (messages, lanes) = planner.messages(calls.into_iter());

@@ -25,6 +25,23 @@ enum Route {
     HostStaging,
 }
 
+impl Route {
+    /// How data goes, and why, given whether any other route was considered.
+    fn text(self, is_only: bool) -> &'static str {
+        match self {
+            Self::Pull => "one kernel of the receiver's, from the sender's mapped buffer",
+            Self::Push => "one kernel of the sender's, to the receiver's mapped buffer",
+            Self::GpuStaging => "through staging on the GPU, because neither buffer can be mapped",
+            Self::HostStaging if is_only => {
+                "through the host, because a buffer is there or the ranks take turns"
+            }
+            Self::HostStaging => {
+                "through the host, because the GPUs have no peer access or no memory to spare"
+            }
+        }
+    }
+}
+
 /// A receive that has matched an offer.
 pub struct Incoming {
     /// Those that are left to try, the present one first.
@@ -39,6 +56,7 @@ pub struct Incoming {
     part: usize,
     under_way: u32,
     refused: bool,
+    has_one_route: bool,
 }
 
 impl Incoming {
@@ -77,8 +95,17 @@ impl Core {
             }
         };
         let target = Export::zeroed();
-        let incoming =
-            Incoming { routes, source, into, target, lease: None, part: len, under_way: 0, refused: false };
+        let incoming = Incoming {
+            routes,
+            source,
+            into,
+            target,
+            lease: None,
+            part: len,
+            under_way: 0,
+            refused: false,
+            has_one_route: routes.len() == 1,
+        };
         self.devices.transfers.incoming.insert(id.to_bits(), incoming);
         self.route(id);
         true
@@ -97,11 +124,13 @@ impl Core {
                 Route::GpuStaging | Route::HostStaging => self.stage(id, route),
             };
             if started.is_some() {
+                self.devices.paths.receive = Some(route.text(self.incoming(id).has_one_route));
                 return;
             }
             self.incoming(id).routes.split_off_first();
         }
         self.devices.transfers.incoming.remove(&id.to_bits());
+        self.devices.paths.receive = Some("frame by frame on the link, because no staging can be mapped");
         self.accept_chunks(id);
     }
 
@@ -138,7 +167,7 @@ impl Core {
             self.incoming(id).into.as_ref()?.gpu().lease(wanted)
         };
         let Some(lease) = lease else {
-            // Matched receives always end, so waiting for one is safe. An allreduce's lease may not.
+            // Matched receives always end, so waiting for one is safe. A collective's lease may not.
             let transfers = &mut self.devices.transfers;
             let holds = |other: &Incoming| other.lease.is_some() && other.routes[0] == route;
             return transfers.incoming.values().any(holds).then(|| transfers.waiting.push_back(id));
