@@ -1,43 +1,34 @@
 #!/usr/bin/env bash
-# Runs bench/gpu.c on Weft and on a peer in turn, and prints a Markdown table of medians over the rounds.
+# Runs bench/gpu.c on Weft and on a peer, and prints a Markdown table of Weft's µs and its gain over the peer.
 #
-#   bench/gpu.sh ROUNDS WEFT_COMMAND PEER_COMMAND...
+#   bench/gpu.sh WEFT_COMMAND PEER_COMMAND...
 #
-# Each command is one argument, a shell line that starts the benchmark. Give the peer once for each
-# of its tunings: the best one counts in each row.
+# Each command is one argument, a shell line that starts the benchmark. Give the peer once for each of its
+# tunings: the best one counts in each cell. A star marks a gain under 2 with a time over 1.15 times the floor.
 set -euo pipefail
-(($# >= 3)) || { sed -n '2,7s/^# \?//p' "$0" >&2; exit 2; }
-rounds=$1
-shift
-commands=("$@")
+(($# >= 2)) || { sed -n '2,7s/^# \?//p' "$0" >&2; exit 2; }
 
-for ((round = 0; round < rounds; round++)); do
-  for ((turn = 0; turn < $#; turn++)); do
-    entrant=$(((round + turn) % $#))
-    bash -c "${commands[entrant]}" | sed "s/^/$entrant /"
-  done
-done | grep -E '^[0-9]+ [a-z-]+ (repeat|written) ' | LC_ALL=C sort -k6,6n | awk -v entrants=$# '
-  { times[$1, $2, $3, $5, ++count[$1, $2, $3, $5]] = $6; if (!seen[$5]++) sizes[++total] = $5 + 0 }
-  function median(entrant, name, mode, size,   n) {
-    n = count[entrant, name, mode, size]
-    return (times[entrant, name, mode, size, int((n + 1) / 2)] + times[entrant, name, mode, size, int(n / 2) + 1]) / 2
-  }
-  function cells(name, mode, size,   weft, peer, entrant) {
-    weft = median(0, name, mode, size)
-    peer = median(1, name, mode, size)
-    for (entrant = 2; entrant < entrants; entrant++)
-      if (median(entrant, name, mode, size) < peer) peer = median(entrant, name, mode, size)
-    return sprintf("%.1f | %.1f | %.2f | %.2f", weft, peer, peer / weft,
-                   weft / median(0, name == "send" ? "floor-send" : "floor-all", mode, size))
+for ((entrant = 1; entrant <= $#; entrant++)); do
+  bash -c "${!entrant}" | sed -n "s/^result gpu-/$entrant /p"
+done | awk '
+  $1 == 1 { weft[$2, $3] = $5 }
+  $1 == 1 && $2 !~ /^floor/ && !named[$2]++ { names[++rows] = $2 }
+  $1 == 1 && !sized[$3]++ { sizes[++columns] = $3 }
+  $1 > 1 && (!(($2, $3) in peer) || $5 < peer[$2, $3]) { peer[$2, $3] = $5 }
+  function cell(name, size,   time, gain) {
+    if (!((name, size) in weft)) return "-"
+    time = weft[name, size]
+    if (!((name, size) in peer)) return sprintf("%.0f", time)
+    gain = peer[name, size] / time
+    return sprintf(gain < 10 ? "%.0f (%.1f)%s" : "%.0f (%.0f)%s", time, gain,
+                   gain < 2 && time > 1.15 * weft["floor-" name, size] ? "\\*" : "")
   }
   END {
-    for (i = 1; i <= total; i++)
-      for (j = 1; j < i; j++)
-        if (sizes[i] < sizes[j]) { held = sizes[i]; sizes[i] = sizes[j]; sizes[j] = held }
-    print "| case | bytes | repeat: Weft | peer | gain | of floor | written: Weft | peer | gain | of floor |"
-    print "|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
-    split("send exchange allreduce", names)
-    for (n = 1; n <= 3; n++)
-      for (i = 1; i <= total; i++)
-        print "| " names[n] " | " sizes[i] " | " cells(names[n], "repeat", sizes[i]) " | " cells(names[n], "written", sizes[i]) " |"
+    for (j = 1; j <= columns; j++) { head = head " " sizes[j] " |"; rule = rule "--:|" }
+    print "| bytes |" head "\n|---|" rule
+    for (i = 1; i <= rows; i++) {
+      line = "| " names[i] " |"
+      for (j = 1; j <= columns; j++) line = line " " cell(names[i], sizes[j]) " |"
+      print line
+    }
   }'
