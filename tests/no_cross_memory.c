@@ -14,9 +14,13 @@
 
 int main(int argc, char **argv) {
   struct sock_filter steps[] = {BPF_STMT(BPF_LD | BPF_ABS, offsetof(struct seccomp_data, nr)),
-                                REFUSE(SYS_process_vm_readv), REFUSE(SYS_process_vm_writev),
-                                REFUSE(SYS_membarrier), REFUSE(SYS_memfd_create), REFUSE(SYS_pidfd_open),
-                                REFUSE(SYS_pidfd_getfd), REFUSE(SYS_close_range),
+                                REFUSE(SYS_process_vm_readv),
+                                REFUSE(SYS_process_vm_writev),
+                                REFUSE(SYS_membarrier),
+                                REFUSE(SYS_memfd_create),
+                                REFUSE(SYS_pidfd_open),
+                                REFUSE(SYS_pidfd_getfd),
+                                REFUSE(SYS_close_range),
                                 BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
   if (argc > 1 && !strcmp(argv[1], "--and-newer-calls")) argc--, argv++;
   else steps[5] = (struct sock_filter)BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);

@@ -1,5 +1,5 @@
-/* Ranks that disagree on a collective. Errors are returned here, and each test ends with a barrier on the same
- * communicator, so the ranks must also get back in step. */
+/* Ranks that disagree on a collective. Errors are returned here, and each test ends with a barrier on the
+ * same communicator, so the ranks must also get back in step. */
 #include "../check.h"
 
 #include <unistd.h>
@@ -12,8 +12,8 @@ static void prepare(int count) {
   in = blank((long)count * ranks), out = filled((long)count * ranks, rank);
 }
 
-/* Some rank's `code`, or else its error in a following barrier, must have all of these phrases. Returns whether
- * this rank's call failed. */
+/* Some rank's `code`, or else its error in a following barrier, must have all of these phrases. Returns
+ * whether this rank's call failed. */
 static int reported(int code, const char *subject, const char *one, const char *other) {
   static MPI_Comm jury = MPI_COMM_NULL;
   char text[MPI_MAX_ERROR_STRING] = "";
@@ -84,7 +84,8 @@ TEST(a_block_that_its_receiver_does_not_expect) {
 TEST(gathered_blocks_of_the_wrong_length) {
   prepare(10);
   int code = MPI_Gather(out, rank == 1 ? 3 : 10, MPI_INT, in, 10, MPI_INT, 0, WORLD);
-  CHECK_EQ(reported(code, "size", "expected 40 bytes", "rank 1 called Gather (root 0) and sent 12"), rank == 0);
+  CHECK_EQ(reported(code, "size", "expected 40 bytes", "rank 1 called Gather (root 0) and sent 12"),
+           rank == 0);
 }
 
 TEST(a_rank_whose_own_block_does_not_fit_either) {

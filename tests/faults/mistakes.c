@@ -14,9 +14,7 @@ TEST(two_roots_and_no_later_collective) {
   exit(0);
 }
 
-TEST(all_receive_before_they_send) {
-  MPI_Recv(&(int){0}, 1, MPI_INT, next, 7, WORLD, MPI_STATUS_IGNORE);
-}
+TEST(all_receive_before_they_send) { MPI_Recv(&(int){0}, 1, MPI_INT, next, 7, WORLD, MPI_STATUS_IGNORE); }
 
 /* Ranks 0 and 1 hold each other up on a communicator of their own, and the rest wait for them. */
 TEST(long_sends_in_both_directions) {

@@ -67,15 +67,24 @@ static inline int roll_stride(void) { return roll_own(3) ? 1 : 1 + roll_own(WIDE
 static inline void put(Array array, long index, unsigned long number) {
   index *= array.stride;
   switch (array.element) {
-  case BYTES: ((unsigned char *)array.memory)[index] = number; break;
-  case INTS: ((unsigned *)array.memory)[index] = number; break;
-  case LONGS: ((unsigned long *)array.memory)[index] = number; break;
-  default: ((double *)array.memory)[index] = number;
+  case BYTES:
+    ((unsigned char *)array.memory)[index] = number;
+    break;
+  case INTS:
+    ((unsigned *)array.memory)[index] = number;
+    break;
+  case LONGS:
+    ((unsigned long *)array.memory)[index] = number;
+    break;
+  default:
+    ((double *)array.memory)[index] = number;
   }
 }
 
 /* Item `index` of the data that `seed` names. It fits every element, so maxima do not depend on the type. */
-static inline unsigned long item(unsigned seed, long index) { return (seed * 37u + index * 7 + index / 251) % 251; }
+static inline unsigned long item(unsigned seed, long index) {
+  return (seed * 37u + index * 7 + index / 251) % 251;
+}
 
 static inline void put_items(Array array, long start, long count, unsigned seed) {
   for (long i = 0; i < count; i++) put(array, start + i, item(seed, i));

@@ -1,8 +1,8 @@
 /* usage: random SEED SECONDS [MICROSECONDS]
  *
- * A random MPI program, checked against a model: messages, collectives, new communicators and one-sided accesses,
- * with random types, sizes and delays. Nonblocking operations stay open across later steps. Memory must stay flat.
- * With a third argument each rank is killed at a random moment within that time. */
+ * A random MPI program, checked against a model: messages, collectives, new communicators and one-sided
+ * accesses, with random types, sizes and delays. Nonblocking operations stay open across later steps. Memory
+ * must stay flat. With a third argument each rank is killed at a random moment within that time. */
 #include "model.h"
 
 #include <dirent.h>
@@ -54,7 +54,10 @@ static void finish_all(void) {
 
 static void messages(MPI_Comm comm, int me, int size) {
   int count = 1 + roll(roll(4) ? 6 : MESSAGES), is_backwards = roll(2), sent = 0, awaited = 0;
-  struct { int from, count, tag; Element element; } inbox[MESSAGES];
+  struct {
+    int from, count, tag;
+    Element element;
+  } inbox[MESSAGES];
   Task sends[MESSAGES], receives[MESSAGES];
   for (int i = 0; i < count; i++) {
     int from = roll(1000) % size, to = roll(1000) % size, items = roll_count(2000000 / count);
@@ -66,7 +69,8 @@ static void messages(MPI_Comm comm, int me, int size) {
     Task *task = &sends[sent++];
     *task = task_of("a send", element, 0, items, 0);
     put_items(task->given, 0, items, tag);
-    (roll_own(4) ? MPI_Isend : MPI_Issend)(task->given.memory, items, task->given.type, to, tag, comm, &task->request);
+    (roll_own(4) ? MPI_Isend : MPI_Issend)(task->given.memory, items, task->given.type, to, tag, comm,
+                                           &task->request);
     dawdle();
   }
   for (int n = 0; n < awaited; n++) {
@@ -80,12 +84,16 @@ static void messages(MPI_Comm comm, int me, int size) {
     *task = task_of("a receive", inbox[i].element, 0, 0, room);
     put_items(task->wanted, 0, inbox[i].count, inbox[i].tag);
     switch (roll_own(4)) {
-    case 0: MPI_Recv(task->got.memory, room, task->got.type, from, tag, comm, &status); break;
+    case 0:
+      MPI_Recv(task->got.memory, room, task->got.type, from, tag, comm, &status);
+      break;
     case 1:
       MPI_Mprobe(from, tag, comm, &message, &status);
       MPI_Imrecv(task->got.memory, room, task->got.type, &message, &task->request);
       break;
-    default: MPI_Irecv(task->got.memory, room, task->got.type, from, tag, comm, &task->request); continue;
+    default:
+      MPI_Irecv(task->got.memory, room, task->got.type, from, tag, comm, &task->request);
+      continue;
     }
     MPI_Get_count(&status, task->got.type, &got);
     CHECK(got == inbox[i].count && status.MPI_SOURCE == inbox[i].from && status.MPI_TAG == inbox[i].tag);
@@ -97,16 +105,21 @@ static void messages(MPI_Comm comm, int me, int size) {
 
 /* Starts a collective in its blocking form, or its nonblocking one. */
 #define START(blocking, nonblocking, ...)                                                                    \
-  (task.name = #blocking, is_blocking ? blocking(__VA_ARGS__, comm) : nonblocking(__VA_ARGS__, comm, &task.request))
+  (task.name = #blocking,                                                                                    \
+   is_blocking ? blocking(__VA_ARGS__, comm) : nonblocking(__VA_ARGS__, comm, &task.request))
 
 /* The length of the block from one rank to another. */
-static int block(int count, int is_even, int from, int to) { return is_even ? count : count * ((from + 2 * to) % 4) / 3; }
+static int block(int count, int is_even, int from, int to) {
+  return is_even ? count : count * ((from + 2 * to) % 4) / 3;
+}
 
 static Task movement(MPI_Comm comm, int me, int size, int is_blocking) {
   enum { BCAST, GATHER, SCATTER, ALLGATHER, ALLTOALL, KINDS };
-  int kind = roll(KINDS), root = roll(1000) % size, count = roll_count(kind == BCAST ? 400000 : 1000000 / ranks);
+  int kind = roll(KINDS), root = roll(1000) % size,
+      count = roll_count(kind == BCAST ? 400000 : 1000000 / ranks);
   int is_even = roll(2) || kind == BCAST, is_personal = kind == SCATTER || kind == ALLTOALL;
-  Task task = task_of("", roll(ELEMENTS), 0, (long)count * (is_personal ? size : 1), (long)count * (kind == BCAST ? 1 : size));
+  Task task = task_of("", roll(ELEMENTS), 0, (long)count * (is_personal ? size : 1),
+                      (long)count * (kind == BCAST ? 1 : size));
   int *given = task.lists = calloc(3 * size, sizeof(int)), *got = given + size, *starts = got + size;
   for (int other = 0; other < size; other++) {
     int to = is_personal ? other : 0, as = is_personal ? me : 0, is_single = kind == BCAST || kind == SCATTER;
@@ -120,17 +133,32 @@ static Task movement(MPI_Comm comm, int me, int size, int is_blocking) {
   MPI_Datatype out_type = task.given.type, in_type = task.got.type;
   if (kind == BCAST && me == root) memcpy(in, task.wanted.memory, task.got.bytes);
   switch (kind + KINDS * !is_even) {
-  case BCAST: START(MPI_Bcast, MPI_Ibcast, in, count, in_type, root); break;
-  case GATHER: START(MPI_Gather, MPI_Igather, out, count, out_type, in, count, in_type, root); break;
-  case SCATTER: START(MPI_Scatter, MPI_Iscatter, out, count, out_type, in, count, in_type, root); break;
-  case ALLGATHER: START(MPI_Allgather, MPI_Iallgather, out, count, out_type, in, count, in_type); break;
-  case ALLTOALL: START(MPI_Alltoall, MPI_Ialltoall, out, count, out_type, in, count, in_type); break;
-  case KINDS + GATHER: START(MPI_Gatherv, MPI_Igatherv, out, *given, out_type, in, got, starts, in_type, root); break;
+  case BCAST:
+    START(MPI_Bcast, MPI_Ibcast, in, count, in_type, root);
+    break;
+  case GATHER:
+    START(MPI_Gather, MPI_Igather, out, count, out_type, in, count, in_type, root);
+    break;
+  case SCATTER:
+    START(MPI_Scatter, MPI_Iscatter, out, count, out_type, in, count, in_type, root);
+    break;
+  case ALLGATHER:
+    START(MPI_Allgather, MPI_Iallgather, out, count, out_type, in, count, in_type);
+    break;
+  case ALLTOALL:
+    START(MPI_Alltoall, MPI_Ialltoall, out, count, out_type, in, count, in_type);
+    break;
+  case KINDS + GATHER:
+    START(MPI_Gatherv, MPI_Igatherv, out, *given, out_type, in, got, starts, in_type, root);
+    break;
   case KINDS + SCATTER:
     START(MPI_Scatterv, MPI_Iscatterv, out, given, starts, out_type, in, got[root], in_type, root);
     break;
-  case KINDS + ALLGATHER: START(MPI_Allgatherv, MPI_Iallgatherv, out, *given, out_type, in, got, starts, in_type); break;
-  default: START(MPI_Alltoallv, MPI_Ialltoallv, out, given, starts, out_type, in, got, starts, in_type);
+  case KINDS + ALLGATHER:
+    START(MPI_Allgatherv, MPI_Iallgatherv, out, *given, out_type, in, got, starts, in_type);
+    break;
+  default:
+    START(MPI_Alltoallv, MPI_Ialltoallv, out, given, starts, out_type, in, got, starts, in_type);
   }
   return task;
 }
@@ -145,7 +173,8 @@ static void keep_first(void *in, void *in_out, int *count, MPI_Datatype *type) {
 
 static Task reduction(MPI_Comm comm, int me, int size, int is_blocking) {
   enum { REDUCE, ALLREDUCE, SCAN, SCATTER, KINDS };
-  int kind = roll(KINDS), root = roll(1000) % size, count = roll_count(kind == SCATTER ? 400000 / ranks : 200000);
+  int kind = roll(KINDS), root = roll(1000) % size,
+      count = roll_count(kind == SCATTER ? 400000 / ranks : 200000);
   MPI_Op op = (MPI_Op[]){MPI_SUM, MPI_SUM, MPI_MAX, first}[roll(4)];
   long total = kind == SCATTER ? (long)count * size : count, start = kind == SCATTER ? (long)count * me : 0;
   Task task = task_of("", roll(ELEMENTS), 1, total, count);
@@ -161,10 +190,17 @@ static Task reduction(MPI_Comm comm, int me, int size, int is_blocking) {
   }
   void *out = is_in_place ? MPI_IN_PLACE : task.given.memory, *in = task.got.memory;
   switch (kind) {
-  case REDUCE: START(MPI_Reduce, MPI_Ireduce, out, in, count, task.got.type, op, root); break;
-  case ALLREDUCE: START(MPI_Allreduce, MPI_Iallreduce, out, in, count, task.got.type, op); break;
-  case SCAN: START(MPI_Scan, MPI_Iscan, out, in, count, task.got.type, op); break;
-  default: START(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, out, in, count, task.got.type, op);
+  case REDUCE:
+    START(MPI_Reduce, MPI_Ireduce, out, in, count, task.got.type, op, root);
+    break;
+  case ALLREDUCE:
+    START(MPI_Allreduce, MPI_Iallreduce, out, in, count, task.got.type, op);
+    break;
+  case SCAN:
+    START(MPI_Scan, MPI_Iscan, out, in, count, task.got.type, op);
+    break;
+  default:
+    START(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, out, in, count, task.got.type, op);
   }
   return task;
 }
@@ -233,7 +269,8 @@ static void take_a_step(void) {
   dawdle();
   if (choice < 30) messages(comm, me, size);
   else if (choice < 80) {
-    Task task = (choice < 58 ? movement : reduction)(comm, me, size, is_blocking), *slot = &open_tasks[roll(OPEN)];
+    Task task = (choice < 58 ? movement : reduction)(comm, me, size, is_blocking),
+         *slot = &open_tasks[roll(OPEN)];
     finish(slot), *slot = task;
   } else if (choice < 84) MPI_Barrier(comm);
   else if (choice < 88) replace_a_communicator();
@@ -261,7 +298,8 @@ static void die_within(long microseconds) {
   timer_t timer;
   clock_gettime(CLOCK_MONOTONIC, &now);
   long delay = 1 + (now.tv_nsec + 7919L * getpid()) % microseconds;
-  timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL}, &timer);
+  timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL},
+               &timer);
   timer_settime(timer, 0, &(struct itimerspec){.it_value = {delay / 1000000, delay % 1000000 * 1000}}, NULL);
 }
 
@@ -293,8 +331,8 @@ int main(int argc, char **argv) {
   if (rank == 0)
     printf("%ld steps; peaks in the first third and after: heap %ld and %ld KiB, resident %ld and %ld KiB, "
            "%ld and %ld descriptors\n",
-           step, peaks[0][HEAP], peaks[1][HEAP], peaks[0][RESIDENT], peaks[1][RESIDENT], peaks[0][DESCRIPTORS],
-           peaks[1][DESCRIPTORS]);
+           step, peaks[0][HEAP], peaks[1][HEAP], peaks[0][RESIDENT], peaks[1][RESIDENT],
+           peaks[0][DESCRIPTORS], peaks[1][DESCRIPTORS]);
   /* In a run too short to fill them, caches may grow by this much. */
   long slack = step < 3000 ? 32 << 10 : 4 << 10;
   CHECK(peaks[1][HEAP] <= peaks[0][HEAP] + slack && peaks[1][RESIDENT] <= peaks[0][RESIDENT] + 2 * slack);

@@ -1,4 +1,5 @@
-/* Very many messages, communicators and threads. Work that grew with the square of a number would time out. */
+/* Very many messages, communicators and threads. Work that grew with the square of a number would time out.
+ */
 #define THREAD_LEVEL MPI_THREAD_MULTIPLE
 #include "../refusal.h"
 
@@ -38,7 +39,9 @@ TEST(deep_queues_on_either_side) {
     for (int half = 0; half < 2; half++, barrier())
       for (int i = 0, tag = DEPTH - 1; i < DEPTH; i++, tag--)
         if (half == receives_first) MPI_Isend(out + i, 1, MPI_INT, next, i, WORLD, &requests[i]);
-        else MPI_Irecv(in + tag, 1, MPI_INT, i % 2 ? previous : MPI_ANY_SOURCE, tag, WORLD, &requests[DEPTH + i]);
+        else
+          MPI_Irecv(in + tag, 1, MPI_INT, i % 2 ? previous : MPI_ANY_SOURCE, tag, WORLD,
+                    &requests[DEPTH + i]);
     MPI_Waitall(2 * DEPTH, requests, MPI_STATUSES_IGNORE);
     CONSUME(in, DEPTH, previous);
   }
@@ -83,7 +86,8 @@ TEST(the_limits_hold_and_input_past_them_is_refused) {
   MPI_Sendrecv_replace(&value, 1, MPI_INT, next, INT_MAX, previous, INT_MAX, WORLD, &status);
   CHECK_EQ(status.MPI_TAG, INT_MAX);
   REFUSED(MPI_Send(&value, 1, MPI_INT, next, -7, WORLD), MPI_ERR_TAG, "-7");
-  REFUSED(MPI_Send_c(&value, (MPI_Count)1 << 61, MPI_INT, next, 0, WORLD), MPI_ERR_COUNT, "2305843009213693952");
+  REFUSED(MPI_Send_c(&value, (MPI_Count)1 << 61, MPI_INT, next, 0, WORLD), MPI_ERR_COUNT,
+          "2305843009213693952");
   while ((code = MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, 16L * depth + 8},
                                         (MPI_Datatype[]){nested, MPI_CHAR}, &deeper)) == MPI_SUCCESS)
     nested = deeper, CHECK(++depth <= 1024);

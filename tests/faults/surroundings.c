@@ -76,7 +76,9 @@ static void fork_and_exit(void) {
   CHECK(WIFEXITED(status) && WEXITSTATUS(status) == 7);
 }
 
-TEST(a_child_that_exits_takes_nothing_with_it) { EACH_COUNT(count) exchange(count, fork_and_exit); }
+TEST(a_child_that_exits_takes_nothing_with_it) {
+  EACH_COUNT(count) exchange(count, fork_and_exit);
+}
 
 /* Runs one test of this program, after `launcher`. */
 static void run_self(const char *launcher, const char *ending) {
@@ -84,7 +86,8 @@ static void run_self(const char *launcher, const char *ending) {
   CHECK(readlink("/proc/self/exe", self, sizeof self - 1) > 0);
   snprintf(command, sizeof command, "%s '%s' the_programs_signals_stay_its_own", launcher, self);
   FILE *pipe = popen(command, "r");
-  for (size_t length = 0; !feof(pipe);) clearerr(pipe), length += fread(output + length, 1, 255 - length, pipe);
+  for (size_t length = 0; !feof(pipe);)
+    clearerr(pipe), length += fread(output + length, 1, 255 - length, pipe);
   CHECK(pclose(pipe) == 0 && strstr(output, ending));
 }
 

@@ -8,7 +8,9 @@
 /* Long enough for the search for deadlocks to come to an end. */
 enum { SECONDS = 5 };
 
-static void receive(int from, int tag) { MPI_Recv(&(int){0}, 1, MPI_INT, from, tag, WORLD, MPI_STATUS_IGNORE); }
+static void receive(int from, int tag) {
+  MPI_Recv(&(int){0}, 1, MPI_INT, from, tag, WORLD, MPI_STATUS_IGNORE);
+}
 
 TEST(a_slow_rank) {
   if (rank == ranks - 1) sleep(SECONDS);
