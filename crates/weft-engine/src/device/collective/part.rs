@@ -14,10 +14,10 @@ use crate::device::note::{CardId, Terms, Vote};
 use crate::device::{Pattern, region};
 use crate::{Blocks, Buffer, Collective, Comm, Error};
 
-/// Without MPS, copy engines and the host finish collectives on buffers of these lengths sooner than a process
-/// gets its turn.
-const SHORT_REDUCTION: usize = 64 << 10;
-const SHORT_MOVE: usize = 512 << 10;
+/// Without MPS, copy engines and the host finish these sooner than a process gets its turn. In the other
+/// collectives a rank copies its own block, which takes a turn anyway.
+const SHORT_REDUCTION: usize = 8 << 10;
+const SHORT_BROADCAST: usize = 512 << 10;
 /// Rounds end at multiples of this, which cuts no element and keeps alignment.
 const ROUND_STEP: usize = 3 * 4096;
 
@@ -170,7 +170,11 @@ impl Part {
 
     fn choose_access(&self) -> Result<Access, Way> {
         let (gpu, moves) = (self.gpu(), matches!(self.task, Task::Move(_)));
-        let short = if moves { SHORT_MOVE } else { SHORT_REDUCTION };
+        let short = match self.task {
+            Task::Move(Pattern::Broadcast(_)) => SHORT_BROADCAST,
+            Task::Move(_) => 0,
+            Task::Fold(_) | Task::Scan(..) => SHORT_REDUCTION,
+        };
         if matches!(self.task, Task::Fold(None) | Task::Scan(None, _)) {
             return Err(Way::NoKernel);
         } else if !self.regions().all(|region| Arc::ptr_eq(gpu, region.gpu())) {

@@ -17,7 +17,6 @@ use crate::device::Pattern;
 pub const LINE: u64 = 256;
 /// From this size, a second round costs less than having every rank read everything.
 const SHORTEST_SHARED: u64 = 1 << 20;
-const LONGEST_SPUN: u64 = 16 << 20;
 
 /// Steps that wait only for other ranks' earlier phases, each with its lane. Lanes are independent.
 pub type Phase = Vec<(usize, Step)>;
@@ -138,10 +137,9 @@ impl Planner {
         Step::Work(arithmetic.reducer().work(Shape::Whole, &inputs, &[output], bytes, arithmetic.after))
     }
 
-    /// Lets kernels see to a short collective's flags, where there are many. A long one is likely to run beside
-    /// the program's kernels, and a stream's own waits leave them every multiprocessor.
-    pub fn hasten(&self, call: &Call, phases: &mut [Phase]) {
-        if self.longest_exchange != 0 && self.size() > 2 && call.bytes <= LONGEST_SPUN {
+    /// Lets kernels see to a collective's flags, where there are many.
+    pub fn hasten(&self, phases: &mut [Phase]) {
+        if self.longest_exchange != 0 && self.size() > 2 {
             for (_, step) in phases.iter_mut().flatten() {
                 if let Step::Signals(signals) = step {
                     *step = Step::Spin(std::mem::take(signals));

@@ -18,6 +18,8 @@ use crate::device::Pattern;
 
 /// From this many bytes, ranks on different GPUs share the work of a direct call.
 const SHORTEST_SHARED: u64 = 1 << 20;
+/// A longer direct call gains little from a kernel that spins, and is likely to run beside the program's own.
+const LONGEST_SPUN: u64 = 16 << 20;
 
 /// Calls that one rank starts together, each with its stream.
 pub type Batch<'a> = (&'a StreamGroup, &'a [(Call, Stream)]);
@@ -83,11 +85,14 @@ impl State {
             return Ok(vec![phase]);
         }
         let direct = lock(&shared.loans).as_mut().map(|loans| self.meet(shared, loans, call)).transpose()?;
-        let mut phases = match direct.flatten() {
-            Some(direct) => vec![self.planner.direct(call, &direct)],
+        let direct = direct.flatten();
+        let mut phases = match &direct {
+            Some(direct) => vec![self.planner.direct(call, direct)],
             None => self.planner.collective(call),
         };
-        self.planner.hasten(call, &mut phases);
+        if direct.is_none() || call.bytes <= LONGEST_SPUN {
+            self.planner.hasten(&mut phases);
+        }
         Ok(phases)
     }
 
