@@ -2,6 +2,8 @@
 
 use std::env;
 
+use weft_host::settings::Settings;
+use weft_link::fabric::{self, Choice};
 use weft_machine::{Fabric, Machine, RdmaCard};
 
 use super::gpus::check_lanes;
@@ -47,6 +49,28 @@ pub fn check(report: &mut Report, machine: &Machine, node: &Node) {
                  or Docker's `--ulimit memlock=-1`",
             );
         }
+    }
+}
+
+/// Chooses as a job does, so UCX and libfabric are loaded only where a card or a setting calls for them.
+pub fn check_link(report: &mut Report, machine: &Machine, settings: &Settings) {
+    let choice = match fabric::choose(settings.link, machine, &[]) {
+        Ok(choice) => choice,
+        Err(cause) => {
+            return report.problem(
+                TOPIC,
+                format!("WEFT_LINK is {}: {cause}", settings.link),
+                "mend that, or unset WEFT_LINK",
+            );
+        }
+    };
+    let (link, Choice { reason, idle_card, .. }) = (choice.link(), choice);
+    report.fact("link", link);
+    match idle_card {
+        Some(card) => {
+            report.advice(TOPIC, format!("a job across nodes uses {link}, and leaves {card} idle"), reason)
+        }
+        None => report.ok(TOPIC, format!("a job across nodes uses {link}: {reason}")),
     }
 }
 

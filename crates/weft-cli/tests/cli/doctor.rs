@@ -70,6 +70,7 @@ fn eight_pcie_gpus_need_no_infiniband() {
             "ok between 12 pairs of GPUs (0-1, 0-2, 0-3, 1-2 and 8 more), data goes over PCIe",
             "advice between 16 pairs of GPUs (0-4, 0-5, 0-6, 0-7 and 12 more), data goes through the host",
             "ok no RDMA card",
+            "ok a job across nodes uses tcp: the node has no RDMA card",
             "no problems",
         ],
     );
@@ -126,6 +127,7 @@ fn each_fault_of_a_connectx3_has_its_fix() {
     let card = "mlx4_0 (ConnectX-3, firmware 2.42.5000)";
     says(&[
         "no NVIDIA GPU",
+        "a job across nodes uses tcp, and leaves mlx4_0 idle",
         &format!("ok       {card}: port 1 InfiniBand active 56 Gb/s (4X FDR)"),
         &format!("ok       {card}: port 2 RoCE down"),
     ]);

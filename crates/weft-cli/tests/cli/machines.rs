@@ -28,7 +28,8 @@ impl Described {
         let buses: Vec<_> =
             gpus.iter().map(|gpu| gpu.place.address.as_ref().map_or("00", |at| &at[5..7])).collect();
         format!(
-            "export WEFT_MACHINE_ROOT=machine LD_LIBRARY_PATH=driver GPUS='{}'; {command}",
+            "export WEFT_MACHINE_ROOT=machine LD_LIBRARY_PATH=driver GPUS='{}' \
+             UCX_NET_DEVICES=lo FI_PROVIDER=tcp FI_TCP_IFACE=lo; {command}",
             buses.join(" ")
         )
     }
