@@ -24,6 +24,7 @@ static float *mine, *result;
 static char *spare;
 static size_t floor_bytes;
 static void *stream;
+static MPI_Win windows[] = {MPI_WIN_NULL, MPI_WIN_NULL};
 
 static float value_of(int of) { return 1.25f + (float)of; }
 static float sum_to(int end) { return end ? sum_to(end - 1) + value_of(end - 1) : 0; }
@@ -51,6 +52,25 @@ static void unaligned(void) { MPI_Allreduce(mine + 1, result, count, MPI_FLOAT, 
 static void maximum(void) { MPI_Allreduce(mine, result, count, MPI_FLOAT, MPI_MAX, WORLD); }
 static void reduce_scatter(void) { MPI_Reduce_scatter_block(mine, result, block, MPI_FLOAT, MPI_SUM, WORLD); }
 static void scan(void) { MPI_Scan(mine, result, count, MPI_FLOAT, MPI_SUM, WORLD); }
+
+/* Opened on first use, so that a library which cannot expose GPU memory still runs the other cases. */
+static MPI_Win window_on(float *buffer) {
+  MPI_Win *win = &windows[buffer == result];
+  if (*win != MPI_WIN_NULL) return *win;
+  MPI_Win_create(buffer, LARGEST, sizeof(float), MPI_INFO_NULL, WORLD, win);
+  MPI_Win_lock_all(0, *win);
+  return *win;
+}
+
+static void put(void) {
+  MPI_Win win = window_on(result);
+  if (rank % 2 == 0) MPI_Put(mine, count, MPI_FLOAT, rank + 1, 0, count, MPI_FLOAT, win), MPI_Win_flush(rank + 1, win);
+}
+
+static void get(void) {
+  MPI_Win win = window_on(mine);
+  if (rank % 2) MPI_Get(result, count, MPI_FLOAT, rank - 1, 0, count, MPI_FLOAT, win), MPI_Win_flush(rank - 1, win);
+}
 
 static void bare_copy(void) {
   if (rank != 0) return;
@@ -160,6 +180,8 @@ int main(int argc, char **argv) {
       {"reduce", reduce, 1, ranks + 1, -is_root, sum_to(ranks)},
       {"reduce-scatter", reduce_scatter, 1, ranks + 1, 1, sum_to(ranks)},
       {"scan", scan, 1, 2 * ranks, -1, sum_to(rank + 1)},
+      {"window-put", put, 1, ranks, -(rank % 2), value_of(rank ^ 1)},
+      {"window-get", get, 1, ranks, -(rank % 2), value_of(rank ^ 1)},
   };
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
     if (argc < 2 || strstr(cases[i].name, argv[1])) measure(&cases[i]);
@@ -168,6 +190,8 @@ int main(int argc, char **argv) {
   mine = gpu_alloc(LARGEST + 256), result = gpu_alloc(LARGEST + 256);
   const Case ragged = {"allreduce-small-pages", allreduce, 1, 2 * ranks, -1, sum_to(ranks)};
   if (argc < 2 || strstr(ragged.name, argv[1])) measure(&ragged);
+  for (int i = 0; i < 2; i++)
+    if (windows[i] != MPI_WIN_NULL) MPI_Win_unlock_all(windows[i]), MPI_Win_free(&windows[i]);
 
   MPI_Finalize();
   return 0;
