@@ -74,7 +74,7 @@ pub enum Error {
         /// Its size.
         width: usize,
     },
-    /// An argument of a stream-ordered call cannot be used. Nothing was queued.
+    /// An argument cannot be used. Nothing was started or queued.
     #[error("{0}")]
     Argument(Arc<str>),
     /// Stream-ordered calls that should match do not.

@@ -209,6 +209,18 @@ impl Core {
         }
     }
 
+    /// Fails if rank `from` has been lost, or with `None` any rank of `comm`. It is for waits that have no request.
+    pub fn check_source(&self, comm: &crate::Comm, from: Option<u32>) -> Result<(), Error> {
+        let loss = |&peer: &PeerId| {
+            self.peers[peer].lost.as_ref().filter(|_| comm.remote().rank_of(peer).is_some()).cloned()
+        };
+        let lost = match from {
+            Some(rank) => loss(&comm.remote().peer(rank)),
+            None => self.peers.active.iter().find_map(loss),
+        };
+        lost.map_or(Ok(()), Err)
+    }
+
     /// Whether everything that was sent will arrive with no further call.
     pub(crate) fn is_flushed(&self) -> bool {
         self.backlogged.is_empty() && self.link.is_flushed()

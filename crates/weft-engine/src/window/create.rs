@@ -203,10 +203,15 @@ impl Engine {
     pub fn close_window(&self, window: impl Borrow<Window>) -> Result<(), Error> {
         let (window, flushed) = (window.borrow(), self.flush_all());
         let met = self.collective(&window.comm, Collective::Barrier);
+        self.leave_window(window);
+        flushed.and(met)
+    }
+
+    /// Closes a window on this rank alone, which must know that no rank accesses it any more.
+    pub fn leave_window(&self, window: &Window) {
         self.lock().unpin(window);
         self.lock().withdraw(window.own().id);
         self.free(&window.comm);
-        flushed.and(met)
     }
 
     /// Adds memory to a dynamic window.
