@@ -16,21 +16,33 @@ fn look_up(scope: *mut c_void, name: &CStr) -> *mut c_void {
 }
 
 macro_rules! forward {
-    ($($function:ident = $name:literal ($($argument:ident: $type:ty),*) -> $result:ty;)+) => {$(
+    ($($function:ident = $name:literal ($($argument:ident: $type:ty),*) -> $result:ty;)+) => {
+        struct Addresses { $($function: AtomicPtr<c_void>,)+ }
+
+        static ADDRESSES: Addresses = Addresses { $($function: AtomicPtr::new(ptr::null_mut()),)+ };
+
+        /// All at the first need. A look-up discards the text of `dlerror`, so one that came from that
+        /// function's own call of `free` would crash it.
+        #[cold]
+        fn find_all() {
+            $(ADDRESSES.$function.store(look_up(libc::RTLD_NEXT, $name), Relaxed);)+
+        }
+
+        $(
         /// # Safety
         /// As for the C function.
         #[inline(always)]
         pub unsafe fn $function($($argument: $type),*) -> $result {
-            static FOUND: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-            let mut found = FOUND.load(Relaxed);
+            let mut found = ADDRESSES.$function.load(Relaxed);
             if found.is_null() {
-                found = look_up(libc::RTLD_NEXT, $name);
-                FOUND.store(found, Relaxed);
+                find_all();
+                found = ADDRESSES.$function.load(Relaxed);
             }
             // SAFETY: the C library defines the function with this type.
             unsafe { std::mem::transmute::<*mut c_void, unsafe extern "C" fn($($type),*) -> $result>(found)($($argument),*) }
         }
-    )+};
+        )+
+    };
 }
 
 forward! {
