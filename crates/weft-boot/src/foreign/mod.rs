@@ -16,6 +16,7 @@ pub(crate) use detect::detect;
 pub use detect::{Foreign, in_slurm_step};
 use pmi::Pmi;
 use pmix::Pmix;
+pub use pmix::version as pmix_version;
 
 use crate::door::Door;
 use crate::wire::Seat;

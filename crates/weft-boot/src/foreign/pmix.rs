@@ -91,6 +91,15 @@ unsafe fn function<T: Copy>(library: &'static Library, name: &str) -> io::Result
     found.map(|symbol| *symbol).map_err(|_| io::Error::other(format!("{LIBRARY} has no {name}")))
 }
 
+/// The name and version of the PMIx library that a rank would load.
+pub fn version() -> io::Result<String> {
+    type Version = unsafe extern "C" fn() -> *const c_char;
+    let library = load(&|name| std::env::var(name).ok())?;
+    // SAFETY: the type is the standard's, and the function returns a static string.
+    let text = unsafe { std::ffi::CStr::from_ptr(function::<Version>(library, "PMIx_Get_version")?()) };
+    Ok(text.to_string_lossy().split(" (").next().unwrap_or_default().into())
+}
+
 impl Pmix {
     pub(super) fn join(lookup: Lookup) -> io::Result<(Pmix, Place)> {
         type Init = unsafe extern "C" fn(*mut Proc, *const Info, usize) -> c_int;

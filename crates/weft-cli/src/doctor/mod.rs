@@ -72,7 +72,7 @@ fn this_node() -> Result<Report> {
     host::check_resources(&mut report, &machine, &node);
     gpus::check(&mut report, &machine, &node, &settings);
     network::check(&mut report, &machine, &node);
-    network::check_link(&mut report, &machine, &settings);
+    network::check_link(&mut report, &machine, &node, &settings);
     network::check_launchers(&mut report);
     if !machine.is_live() {
         report.ok(transfers::TOPIC, "not tried, because WEFT_MACHINE_ROOT describes another machine");

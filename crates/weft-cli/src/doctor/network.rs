@@ -1,9 +1,10 @@
 //! Between nodes: interfaces, RDMA cards, the libraries that drive them, and other launchers.
 
-use std::env;
+use std::{env, io};
 
-use weft_host::settings::Settings;
-use weft_link::fabric::{self, Choice};
+use weft_host::settings::{LinkChoice, Settings};
+use weft_link::calling::{Interface, interfaces};
+use weft_link::fabric::{self, Library};
 use weft_machine::{Fabric, Machine, RdmaCard};
 
 use super::gpus::check_lanes;
@@ -52,25 +53,41 @@ pub fn check(report: &mut Report, machine: &Machine, node: &Node) {
     }
 }
 
-/// Chooses as a job does, so UCX and libfabric are loaded only where a card or a setting calls for them.
-pub fn check_link(report: &mut Report, machine: &Machine, settings: &Settings) {
-    let choice = match fabric::choose(settings.link, machine, &[]) {
+/// Asks the code that a job across nodes runs which link it would take.
+pub fn check_link(report: &mut Report, machine: &Machine, node: &Node, settings: &Settings) {
+    for library in [Library::Ucx, Library::Ofi] {
+        // Whether it is needed shows in the choice below.
+        report.ok(
+            TOPIC,
+            match fabric::probe(library) {
+                Ok(abilities) if abilities.gpus => {
+                    format!("{}, which takes GPU memory", abilities.description)
+                }
+                Ok(abilities) => abilities.description,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => format!("no {library}"),
+                Err(error) => format!("{library} is installed, but does not start here: {error}"),
+            },
+        );
+    }
+    let addresses = Interface::all().and_then(|own| interfaces::offer(&own, &settings.interfaces, |_| 0));
+    let choice = match addresses.and_then(|addresses| fabric::choose(settings.link, machine, &addresses)) {
         Ok(choice) => choice,
-        Err(cause) => {
-            return report.problem(
-                TOPIC,
-                format!("WEFT_LINK is {}: {cause}", settings.link),
-                "mend that, or unset WEFT_LINK",
-            );
+        Err(error) => {
+            let text = format!("a job across nodes cannot start: {error}");
+            return report.problem(TOPIC, text, "mend that, or unset WEFT_LINK and WEFT_INTERFACES");
         }
     };
-    let (link, Choice { reason, idle_card, .. }) = (choice.link(), choice);
-    report.fact("link", link);
-    match idle_card {
-        Some(card) => {
-            report.advice(TOPIC, format!("a job across nodes uses {link}, and leaves {card} idle"), reason)
-        }
-        None => report.ok(TOPIC, format!("a job across nodes uses {link}: {reason}")),
+    report.fact("link between nodes", choice.link());
+    let text = format!("a job across nodes goes over {}", choice.link());
+    let Some(card) = choice.idle_card else {
+        return report.ok(TOPIC, format!("{text}, because {}", choice.reason));
+    };
+    let (why, fix) = choice.reason.split_once("; ").unwrap_or((&choice.reason, "see docs/networks.md"));
+    let text = format!("{text} and leaves {card} idle, because {why}");
+    if settings.link == LinkChoice::Auto && node.rdma_cards.iter().any(|card| card.best_port().is_some()) {
+        report.problem(TOPIC, text, fix);
+    } else {
+        report.advice(TOPIC, text, fix);
     }
 }
 
@@ -136,4 +153,12 @@ pub fn check_launchers(report: &mut Report) {
         ),
         (None, Err(_)) => report.ok(LAUNCHERS, "no Slurm"),
     }
+    let users = "`srun --mpi=pmix` and Open MPI's mpirun";
+    report.ok(
+        LAUNCHERS,
+        match weft_boot::foreign::pmix_version() {
+            Ok(version) => format!("{version}, so {users} can start Weft's programs"),
+            Err(_) => format!("no PMIx, which only {users} need"),
+        },
+    );
 }

@@ -70,7 +70,7 @@ fn eight_pcie_gpus_need_no_infiniband() {
             "ok between 12 pairs of GPUs (0-1, 0-2, 0-3, 1-2 and 8 more), data goes over PCIe",
             "advice between 16 pairs of GPUs (0-4, 0-5, 0-6, 0-7 and 12 more), data goes through the host",
             "ok no RDMA card",
-            "ok a job across nodes uses tcp: the node has no RDMA card",
+            "ok a job across nodes goes over tcp, because the node has no RDMA card",
             "no problems",
         ],
     );
@@ -132,6 +132,8 @@ fn each_fault_of_a_connectx3_has_its_fix() {
         &format!("ok       {card}: port 2 RoCE down"),
     ]);
 
+    // No library here drives a card that is only on paper.
+    says(&["PROBLEM  a job across nodes goes over tcp and leaves mlx4_0 idle, because UCX", "fix: install"]);
     machine.sample.write("proc/self/limits", "Max locked memory  65536  65536  bytes");
     fs::remove_dir_all(machine.sample.machine().path("/dev")).unwrap();
     says(&["PROBLEM  only 64 KiB of memory may be locked", "/dev/infiniband/uverbs0 does not open"]);

@@ -56,7 +56,7 @@ impl Scratch {
         let path = std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&inherited)));
         let mut command = Command::new(program);
         command.current_dir(self.path()).env_clear().env("PATH", path.unwrap()).env("TMPDIR", self.path());
-        command.stdin(Stdio::null());
+        command.stdin(Stdio::null()).envs([("UCX_NET_DEVICES", "lo"), ("FI_TCP_IFACE", "lo")]);
         let heed_signals = || {
             for signal in [libc::SIGINT, libc::SIGHUP] {
                 // SAFETY: no handler is installed.
