@@ -150,7 +150,8 @@ impl Probe {
                         _ => format!("over {link}"),
                     };
                     let speed = self.messages(peer, &memory)?;
-                    self.report.ok(TOPIC, format!("messages from {what} go {path}\n{speed}"));
+                    let how = if link == "shm" { self.mpi.gpu_path(false) } else { String::new() };
+                    self.report.ok(TOPIC, format!("messages from {what} go {path}\n{speed}{how}"));
                     self.gpu = Some(memory);
                 }
                 Err(error) => self.report.advice(
@@ -211,9 +212,12 @@ impl Probe {
             let Some(memory) = memory else { continue };
             memory.prepare(&floats(self.mpi.rank % 8 + 1))?;
             self.mpi.sum(memory, COUNT)?;
+            let how = if place == "GPU" { self.mpi.gpu_path(true) } else { String::new() };
             self.verify(memory, &floats((0..self.mpi.size).map(|rank| rank % 8 + 1).sum()))?;
-            self.report
-                .ok(TOPIC, format!("an allreduce of {place} memory on {} ranks is right", self.mpi.size));
+            self.report.ok(
+                TOPIC,
+                format!("an allreduce of {place} memory on {} ranks is right{how}", self.mpi.size),
+            );
         }
         Ok(())
     }

@@ -32,6 +32,7 @@ library! {
         MPI_Put(data: usize, count: i32, kind: usize, to: i32, at: usize, its_count: i32, its_kind: usize, win: usize);
         MPI_Get(data: usize, count: i32, kind: usize, from: i32, at: usize, its_count: i32, its_kind: usize, win: usize);
         MPI_Win_free(win: *mut usize);
+        weft_gpu_path(of_collective: bool, text: *mut u8, len: i32);
         weft_link_to(rank: i32, text: *mut u8, len: i32);
     }
 }
@@ -64,6 +65,13 @@ impl Mpi {
         let text = fetch_text(|out, len| unsafe { self.functions.weft_link_to(rank, out, len) })?;
         let (link, why) = text.split_once(' ').context("the library names no link")?;
         Ok((link.into(), why.into()))
+    }
+
+    /// The path that the latest long message from a GPU took, or the latest collective, as a line to append.
+    pub fn gpu_path(&self, of_collective: bool) -> String {
+        // SAFETY: the call only fills the place that it is given.
+        let path = fetch_text(|out, len| unsafe { self.functions.weft_gpu_path(of_collective, out, len) });
+        path.map(|path| format!("\npath: {path}")).unwrap_or_default()
     }
 
     /// Swaps a short value with `peer`.
