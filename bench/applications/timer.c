@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -23,7 +24,7 @@ static void take_sample(int signal) { samples[inside_mpi]++; }
 int MPI_Init(int *argc, char ***argv) {
   int code = PMPI_Init(argc, argv);
   struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGPROF};
-  event._sigev_un._tid = gettid();
+  event._sigev_un._tid = syscall(SYS_gettid); /* glibc 2.17 has no gettid */
   open_sampler(0);
   first_hand_off = hand_off_us();
   if (sigaction(SIGPROF, &(struct sigaction){.sa_handler = take_sample, .sa_flags = SA_RESTART}, NULL) ||
