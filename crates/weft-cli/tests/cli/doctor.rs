@@ -127,7 +127,6 @@ fn each_fault_of_a_connectx3_has_its_fix() {
     let card = "mlx4_0 (ConnectX-3, firmware 2.42.5000)";
     says(&[
         "no NVIDIA GPU",
-        "a job across nodes uses tcp, and leaves mlx4_0 idle",
         &format!("ok       {card}: port 1 InfiniBand active 56 Gb/s (4X FDR)"),
         &format!("ok       {card}: port 2 RoCE down"),
     ]);

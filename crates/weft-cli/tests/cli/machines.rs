@@ -29,7 +29,7 @@ impl Described {
             gpus.iter().map(|gpu| gpu.place.address.as_ref().map_or("00", |at| &at[5..7])).collect();
         format!(
             "export WEFT_MACHINE_ROOT=machine LD_LIBRARY_PATH=driver GPUS='{}' \
-             UCX_NET_DEVICES=lo FI_PROVIDER=tcp FI_TCP_IFACE=lo; {command}",
+             FI_PROVIDER=tcp; {command}",
             buses.join(" ")
         )
     }
