@@ -6,10 +6,11 @@ use std::sync::Arc;
 use weft_boot::Job;
 use weft_boot::port::{Port, is_on_this_node};
 use weft_host::settings::{LinkChoice, Settings, Switch};
-use weft_link::node::NodeKey;
+use weft_link::node::{NodeKey, boot_id};
 use weft_link::shm::ShmLink;
 use weft_link::span::{Reach, SpanLink};
 use weft_link::{AnyLink, Link, fields};
+use weft_machine::Machine;
 
 use super::{Engine, Options};
 use crate::{Core, Error, PeerId, device};
@@ -57,6 +58,17 @@ fn find_nodes(job: &Job, cards: &[Card]) -> Result<Vec<NodeKey>, Error> {
     job.exchange(&node.0).map_err(meeting)?.into_iter().map(read).collect()
 }
 
+/// Whether some machine's nodes, which are then containers, together have more ranks than it has processors.
+fn share_too_few_processors(job: &Job) -> Result<bool, Error> {
+    let processors = Machine::this().all_processors().cpus.len() as u32;
+    let cards = job.exchange(&[&processors.to_le_bytes()[..], &boot_id()].concat()).map_err(meeting)?;
+    let mut ranks = HashMap::new();
+    Ok(cards.iter().filter_map(|card| card.split_first_chunk()).any(|(processors, boot)| {
+        let seen = ranks.entry(boot).and_modify(|seen| *seen += 1).or_insert(1);
+        !boot.is_empty() && *seen > u32::from_le_bytes(*processors)
+    }))
+}
+
 const FOREIGN: &str = "one of them runs another version of Weft";
 
 impl Engine {
@@ -101,7 +113,8 @@ impl Engine {
             }
         };
         // Ranks with no launcher each judge by their own affinity, but must choose the same algorithms.
-        let crowded = cards.iter().any(|card| card.crowded);
+        let crowded = cards.iter().any(|card| card.crowded)
+            || nodes.iter().any(|&node| node != nodes[me]) && share_too_few_processors(job)?;
         let options = Options { crowded, helper: settings.progress == Switch::On };
         let engine = Self::new(link, &addresses, job.rank(), options)?;
         engine.lock().devices.share = settings.gpu_share.0;
