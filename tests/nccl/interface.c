@@ -16,7 +16,7 @@ int main(void) {
   REFUSED(ncclGetVersion(NULL), ncclInvalidArgument, "null");
   REFUSED(ncclCommInitRank(&comm, 1, blank, 0), ncclInvalidArgument, "unique id");
   REFUSED(ncclCommInitRank(&comm, 2, id, 2), ncclInvalidArgument, "rank 2 is not one of 2");
-  REFUSED(ncclCommInitRank(&comm, 65, id, 0), ncclInvalidArgument, "limit of 64");
+  REFUSED(ncclCommInitRank(&comm, 8193, id, 0), ncclInvalidArgument, "limit of 8192");
   REFUSED(ncclCommInitRankConfig(&comm, 1, id, 0, &config), ncclInvalidArgument, "NCCL_CONFIG_INITIALIZER");
   REFUSED(ncclCommInitRank(&comm, 1, id, 0), ncclUnhandledCudaError, "ncclCommInitRank");
   REFUSED(ncclCommCount((ncclComm_t)&id, &version), ncclInvalidArgument, "communicator");

@@ -43,6 +43,7 @@ fn on_a_gpu() {
     let [operations, failures, memory] = ["operations", "failures", "memory"].map(build);
     passes(&mut limited(failures.path.clone()));
     passes(limited(operations.path.clone()).arg("3").env("WEFT_PEER_ACCESS", "off"));
+    passes(limited(operations.path.clone()).arg("3").env("WEFT_LINK", "tcp"));
     for zero_copy in ["on", "off"] {
         passes(limited(memory.path.clone()).arg("3").env("WEFT_ZERO_COPY", zero_copy));
         passes(

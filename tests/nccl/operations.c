@@ -152,7 +152,8 @@ static void program(void) {
   size_t room = 4L * LONG * (size + 1);
   host = malloc(room), send = gpu_alloc(room);
   NCCL(ncclMemAlloc((void **)&receive, room));
-  for (int type = 0; type < ncclNumTypes; type++)
+  /* Over a network there are no reductions of 8-bit floats. */
+  for (int type = 0; type < (strcmp(getenv("WEFT_LINK") ?: "", "tcp") ? ncclNumTypes : ncclFloat8e4m3); type++)
     for (int op = 0; op < ncclNumOps + 2; op++) {
       reduce_one_way(type, op, 1001, op % 2);
       reduce_one_way(type, op, 70001, type % 2);

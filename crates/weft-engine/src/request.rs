@@ -113,6 +113,8 @@ pub(crate) struct Transfer {
 pub(crate) struct Extras {
     pub error: Option<Box<Error>>,
     pub keep: Vec<Box<dyn Send>>,
+    /// Carries the chunks of a GPU buffer that crosses a network.
+    pub conveyor: Option<weft_gpu::Conveyor>,
 }
 
 #[derive(Default)]
@@ -223,8 +225,8 @@ impl Requests {
     }
 }
 
+/// Freeing the box is what must stay out of line.
 #[cold]
-#[expect(clippy::boxed_local, reason = "freeing the box is what must stay out of line")]
 fn unpack(extras: Box<Extras>) -> Option<Box<Error>> {
     extras.error
 }

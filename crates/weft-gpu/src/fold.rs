@@ -111,6 +111,12 @@ impl Reducer {
         Some(Self { format, combine })
     }
 
+    /// The host's reduction that is the same, if it has one.
+    pub fn on_host(self) -> Option<(Op, Element)> {
+        let element = self.format.element()?;
+        Op::ALL.into_iter().find(|&op| Self::find(op, element) == Some(self)).map(|op| (op, element))
+    }
+
     /// The launch that combines `bytes` of each input, which are in rank order, as the host would. Nothing
     /// need be aligned, and an output may be the part of an input from which it is made.
     pub fn work(self, shape: Shape, inputs: &[u64], outputs: &[u64], bytes: u64, scale: Scale) -> Work {

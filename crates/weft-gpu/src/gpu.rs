@@ -14,6 +14,8 @@ use crate::{Error, Export, Import, Lease, lock};
 
 /// Peers' buffers that are kept mapped add up to at most this part of the GPU's memory.
 const IMPORT_SHARE: u64 = 8;
+/// How many long messages can be on their way to or from a network through pinned memory.
+const MOST_STAGES: usize = 8;
 /// How long a kernel runs before the driver is asked whether it has faulted.
 const PATIENCE: Duration = Duration::from_millis(1);
 
@@ -26,6 +28,8 @@ pub struct Gpu {
     imports: Arc<Mutex<Imports>>,
     staging: Mutex<Option<Arena>>,
     scratch: Mutex<Scratch>,
+    /// The stages that are free, and how many have been made.
+    stages: Mutex<(Vec<Scratch>, usize)>,
 }
 
 /// Pinned host memory for the use of one call at a time: a bounce buffer, then a table of runs.
@@ -38,6 +42,14 @@ pub(crate) struct Scratch {
 impl Scratch {
     pub(crate) const BOUNCE: usize = 512 << 10;
     pub(crate) const TABLE: usize = 512 << 10;
+    pub(crate) const LEN: usize = Self::BOUNCE + Self::TABLE;
+
+    fn new(context: &dyn Context) -> Result<Self, Error> {
+        let (segment, _) = Segment::create(Self::LEN).map_err(Error::mapping)?;
+        // SAFETY: the segment is unmapped only after its GPU's `drop` has unpinned it.
+        let device = unsafe { context.pin(segment.base().as_ptr(), Self::LEN)? };
+        Ok(Self { segment, device })
+    }
 
     pub(crate) fn host(&self) -> *mut u8 {
         self.segment.base().as_ptr()
@@ -75,11 +87,7 @@ impl Ticket {
 
 impl Gpu {
     pub(crate) fn new(context: Box<dyn Context>) -> Result<Self, Error> {
-        let len = Scratch::BOUNCE + Scratch::TABLE;
-        let (segment, _) = Segment::create(len).map_err(Error::mapping)?;
-        // SAFETY: the segment is unmapped only after `drop` has unpinned it.
-        let device = unsafe { context.pin(segment.base().as_ptr(), len)? };
-        let card = context.card();
+        let (scratch, card) = (Scratch::new(&*context)?, context.card());
         Ok(Self {
             context: context.into(),
             card,
@@ -87,7 +95,8 @@ impl Gpu {
             exported: Mutex::default(),
             imports: Arc::new(Mutex::new(Imports::new(card.memory / IMPORT_SHARE))),
             staging: Mutex::default(),
-            scratch: Mutex::new(Scratch { segment, device }),
+            scratch: Mutex::new(scratch),
+            stages: Mutex::default(),
         })
     }
 
@@ -148,6 +157,18 @@ impl Gpu {
         lock(&self.scratch)
     }
 
+    /// Pinned memory for one conveyor, which gives it back.
+    pub(crate) fn take_stage(&self) -> Option<Scratch> {
+        let (free, made) = &mut *lock(&self.stages);
+        free.pop().or_else(|| {
+            (*made < MOST_STAGES).then(|| Scratch::new(&*self.context).ok())?.inspect(|_| *made += 1)
+        })
+    }
+
+    pub(crate) fn return_stage(&self, stage: Scratch) {
+        lock(&self.stages).0.push(stage);
+    }
+
     pub(crate) fn unmap_idle(&self) {
         lock(&self.imports).expire(Instant::now() + imports::IDLE_LIMIT);
     }
@@ -156,5 +177,6 @@ impl Gpu {
 impl Drop for Gpu {
     fn drop(&mut self) {
         self.context.unpin(self.scratch().host());
+        lock(&self.stages).0.iter().for_each(|stage| self.context.unpin(stage.host()));
     }
 }

@@ -3,6 +3,7 @@
 //! [`Gpus`] turns a buffer into a [`Region`] if it lies on a [`Gpu`]. All else hangs off those two, and
 //! reaches the hardware only through the traits in [`driver`]. Nothing here talks to another process.
 
+mod conveyor;
 mod cuda;
 pub mod device;
 pub mod driver;
@@ -22,6 +23,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use weft_data::Layout;
 
+pub use conveyor::Conveyor;
 pub use export::Export;
 pub use gpu::{Gpu, Ticket};
 pub use imports::Import;

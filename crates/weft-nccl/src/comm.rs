@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use weft_boot::{Job, UniqueId};
-use weft_engine::stream::{self, StreamGroup};
+use weft_engine::stream::{self, MOST_RANKS, StreamGroup};
 use weft_engine::{Comm, Engine};
-use weft_gpu::fold::MOST_RANKS;
 use weft_gpu::ordered::{self, Format, Queue, Scale};
-use weft_host::settings::{LinkChoice, Settings, Switch};
+use weft_host::settings::{Settings, Switch};
 
 use crate::error::{Code, Result};
 use crate::lock;
@@ -66,8 +65,8 @@ impl Seat {
     /// On the GPU with this number, or else the calling thread's.
     pub fn new(device: Option<u32>) -> Result<Self> {
         let settings = Settings::from_env().map_err(|error| Code::Usage.because(error))?;
-        // The engine only introduces the ranks, which needs descriptors and no helper.
-        let settings = Settings { link: LinkChoice::Shm, progress: Switch::Off, ..settings };
+        // The ranks of one node only meet on the engine, and otherwise the relay drives it.
+        let settings = Settings { progress: Switch::Off, ..settings };
         match ordered::open(device, settings.gpu_share.0) {
             Err(error) if !error.is_out_of_memory() => Err(error.into()),
             queue => Ok(Self { queue, settings }),

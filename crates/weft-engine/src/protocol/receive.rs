@@ -90,6 +90,8 @@ impl Request {
         } else if let Some(into) = self.region.plain().filter(|_| outgrows_cache(end)) {
             // SAFETY: the data ends inside the region.
             unsafe { weft_host::copy::past_caches(data.as_ptr(), into.add(offset.min(end)), data.len()) };
+        } else if let Some(conveyor) = self.extras.as_mut().and_then(|extras| extras.conveyor.as_mut()) {
+            conveyor.write(offset, data).unwrap_or_else(|error| self.note(error.into()));
         } else if let Err(error) = self.region.write(offset.min(end), data) {
             self.note(error);
         }

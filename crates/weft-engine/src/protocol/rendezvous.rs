@@ -1,5 +1,6 @@
 //! Messages that wait for their receive, and cancelling.
 
+use weft_gpu::Conveyor;
 use weft_link::{Direction, Link};
 
 use super::ANY_PEER;
@@ -31,11 +32,23 @@ impl Core {
         }
     }
 
+    /// Overlaps a GPU's copies with the network's, where a transfer is long enough for that.
+    fn start_conveyor(&mut self, id: RequestId) {
+        let request = &mut self.requests[id];
+        let len = request.transfer.end;
+        if len > Conveyor::PIECE
+            && let Some(region) = request.region.on_gpu().filter(|_| !self.link.is_local(request.route.peer))
+        {
+            request.extras.get_or_insert_default().conveyor = Conveyor::new(region.slice(0, len));
+        }
+    }
+
     /// Asks for a matched offer's data on the link.
     pub(crate) fn accept_chunks(&mut self, id: RequestId) {
         if self.requests[id].transfer.lent == ON_FABRIC && self.accept_on_fabric(id) {
             return;
         }
+        self.start_conveyor(id);
         let request = &self.requests[id];
         let (peer, Transfer { partner: send, lent, .. }) = (request.route.peer, request.transfer);
         if lent != 0 && request.region.plain().is_some() {
@@ -61,6 +74,7 @@ impl Core {
         if self.requests[id].transfer.end == 0 {
             return self.end_stream(id);
         }
+        self.start_conveyor(id);
         self.peers[peer].streams.push_back(id);
         self.flush(peer);
     }

@@ -304,7 +304,11 @@ impl Core {
         if request.region.plain().is_none() && !self.link.has_room(peer, len) {
             return None;
         }
-        let accepted = match request.region.view(moved, len, &mut self.bounce) {
+        let piece = match request.extras.as_mut().and_then(|extras| extras.conveyor.as_mut()) {
+            Some(conveyor) => conveyor.read(moved, len).map_err(Error::from),
+            None => request.region.view(moved, len, &mut self.bounce),
+        };
+        let accepted = match piece {
             Ok(piece) => self.link.send(peer, header, piece),
             Err(error) => {
                 request.note(error);

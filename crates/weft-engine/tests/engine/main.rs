@@ -6,6 +6,7 @@ mod gpu_job;
 mod gpu_windows;
 mod gpus;
 mod messages;
+mod relay;
 mod streams;
 mod threads;
 mod windows;

@@ -12,27 +12,29 @@ use weft_gpu::stand_in::Streams;
 
 use crate::world::*;
 
-const SUM: Arithmetic =
+pub const SUM: Arithmetic =
     Arithmetic { format: Format::U32, combine: Combine::Sum, before: Scale::None, after: Scale::None };
 
-/// Where the ranks are: on one GPU, on one each, or on one each with no peer access.
+/// Where the ranks are: on one GPU, on one each, on one each with no peer access, or on two nodes.
 #[derive(Clone, Copy, PartialEq)]
-enum Node {
+pub enum Node {
     Shared,
     Peers,
     Apart,
+    Two,
 }
 
-struct Job {
-    groups: Vec<StreamGroup>,
-    streams: Streams,
+pub struct Job {
+    pub groups: Vec<StreamGroup>,
+    pub streams: Streams,
     ranks: Vec<Rank>,
     rng: Rng,
 }
 
 impl Job {
-    fn new(node: Node, size: u32) -> Self {
-        let (streams, ranks) = (Streams::default(), world(Wire::Shm, size));
+    pub fn new(node: Node, size: u32) -> Self {
+        let (streams, ranks) =
+            (Streams::default(), world(if node == Node::Two { Wire::Nodes(2) } else { Wire::Shm }, size));
         let open = |rank: &Rank| {
             let card = if node == Node::Shared { 0 } else { rank.comm.rank() };
             rank.engine.open_streams(&rank.comm, Ok(streams.queue(card, node != Node::Apart))).unwrap()
@@ -45,7 +47,7 @@ impl Job {
     }
 
     /// Rank `r` has streams `r` and `100 + r`.
-    fn start(&self, stream: usize, calls: &[Call]) -> Result<(), Error> {
+    pub fn start(&self, stream: usize, calls: &[Call]) -> Result<(), Error> {
         let group = &self.groups[stream % 100];
         calls.iter().try_for_each(|call| group.check(call))?;
         let calls: Vec<_> = calls.iter().map(|&call| (call, stream)).collect();
@@ -64,11 +66,11 @@ impl Job {
         deregister(memory.as_ptr() as u64);
     }
 
-    fn run(&mut self) -> bool {
+    pub fn run(&mut self) -> bool {
         self.streams.run(|count| self.rng.usize(..count))
     }
 
-    fn buffers(&mut self, len: usize) -> Vec<Vec<u32>> {
+    pub fn buffers(&mut self, len: usize) -> Vec<Vec<u32>> {
         let mut numbers = |_| {
             let (first, step) = (self.rng.u32(..), self.rng.u32(..));
             (0..len as u32).map(|index| index.wrapping_mul(step).wrapping_add(first)).collect()
@@ -77,7 +79,7 @@ impl Job {
     }
 }
 
-fn call<T>(
+pub fn call<T>(
     pattern: Pattern,
     send: &[T],
     receive: &mut [T],
@@ -89,7 +91,7 @@ fn call<T>(
 }
 
 /// What `rank` should get.
-fn model(pattern: Pattern, reduces: bool, inputs: &[Vec<u32>], rank: usize, count: usize) -> Vec<u32> {
+pub fn model(pattern: Pattern, reduces: bool, inputs: &[Vec<u32>], rank: usize, count: usize) -> Vec<u32> {
     let block = |from: usize, index: usize| &inputs[from][index * count..][..count];
     let blocks: Vec<_> = match pattern {
         Pattern::Broadcast(root) => vec![block(root, 0)],

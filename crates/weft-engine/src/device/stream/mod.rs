@@ -2,7 +2,8 @@
 //!
 //! The ranks of a [`StreamGroup`] keep each other's staging mapped. `plan` turns a [`Call`] into copies,
 //! reductions, and waits on the flags of a shared `board`; [`submit()`] queues them. Where the ranks can
-//! map each other's buffers too, a collective is `direct`, and needs no copies.
+//! map each other's buffers too, a collective is `direct`, and needs no copies. Ranks that do not all
+//! share memory are each a group of one, joined by a `relay`.
 
 mod board;
 mod call;
@@ -12,6 +13,7 @@ mod meeting;
 mod open;
 mod plan;
 mod process;
+mod relay;
 mod submit;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -30,9 +32,13 @@ pub use self::call::{Arithmetic, Call};
 use self::loans::Loans;
 use self::plan::Planner;
 pub use self::process::{deregister, register};
+use self::relay::Relay;
 pub use self::submit::{Batch, submit};
 pub use super::Pattern;
 use crate::{Engine, Error, Group};
+
+/// The most ranks in a group over several nodes.
+pub const MOST_RANKS: usize = Relay::MOST_RANKS;
 
 /// How often a rank looks for peers that have gone, and for memory that has been freed.
 const TICK: Duration = Duration::from_millis(50);
@@ -43,6 +49,7 @@ const GRACE: Duration = Duration::from_secs(1);
 pub struct StreamGroup {
     shared: Arc<Shared>,
     state: Arc<Mutex<State>>,
+    relay: Option<Relay>,
     /// Ends the watching thread when dropped.
     _watching: mpsc::Sender<()>,
 }
@@ -170,11 +177,22 @@ impl StreamGroup {
         let card = queue.card().uuid;
         let state = Arc::new(Mutex::new(State { queue, planner, latest: None, meetings: 0 }));
         process::join(card, staging, &state);
-        Ok(Self { shared, state, _watching: watching })
+        Ok(Self { shared, state, relay: None, _watching: watching })
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
+    }
+
+    /// This rank, and the number of ranks.
+    fn place(&self) -> (usize, usize) {
+        let own = (self.shared.rank, self.shared.group.size() as usize);
+        self.relay.as_ref().map_or(own, |relay| (relay.rank, relay.size))
+    }
+
+    fn fail(&self, cause: Cause) {
+        self.shared.fail(cause);
+        self.relay.iter().zip(self.shared.status().err()).for_each(|(relay, error)| relay.fail(error));
     }
 
     /// The path that its data takes, and why.
@@ -184,7 +202,7 @@ impl StreamGroup {
 
     /// The group's first failure. From then on its streams wait for nothing, and their results are undefined.
     pub fn status(&self) -> Result<(), Error> {
-        self.shared.status()
+        self.relay.as_ref().map_or(Ok(()), Relay::status).and_then(|()| self.shared.status())
     }
 
     /// The address by which kernels reach a factor in GPU memory or pinned host memory.
@@ -196,13 +214,14 @@ impl StreamGroup {
 
     /// Refuses a call with a rank outside the group, or a buffer that is not GPU memory or is too short.
     pub fn check(&self, call: &Call) -> Result<(), Error> {
-        let (Call { pattern, .. }, rank, size) = (call, self.shared.rank, self.shared.group.size());
+        self.relay.as_ref().map_or(Ok(()), |relay| relay.check(call))?;
+        let (Call { pattern, .. }, (rank, size)) = (call, self.place());
         let refuse = |why: String| Err(Error::Argument(why.into()));
-        if let Some(named) = pattern.named_rank().filter(|&named| named >= size as usize) {
+        if let Some(named) = pattern.named_rank().filter(|&named| named >= size) {
             return refuse(format!("rank {} is not one of {size}", named as isize));
         }
         let state = self.lock();
-        for (name, buffer) in ["send", "receive"].into_iter().zip(call.buffers(rank, size as usize)) {
+        for (name, buffer) in ["send", "receive"].into_iter().zip(call.buffers(rank, size)) {
             let Some((address, bytes)) = buffer.map(|it| (it.start, it.end - it.start)) else { continue };
             // A buffer may span several virtual-memory allocations, but no GPU has more than this.
             let room = |it: Allocation| if it.shareable { it.base + it.len - address } else { 1 << 40 };
@@ -231,7 +250,7 @@ impl StreamGroup {
         self.shared.aborting.store(true, Relaxed);
         // A thread that holds the lock may be blocked on a full stream.
         if !self.state.try_lock().is_ok_and(|state| state.latest.is_none() && state.queue.is_idle()) {
-            self.shared.fail(Cause::Aborted);
+            self.fail(Cause::Aborted);
         }
         self.shared.aborting.store(false, Relaxed);
     }
@@ -241,7 +260,7 @@ impl Drop for StreamGroup {
     fn drop(&mut self) {
         match self.lock().queue.drain() {
             Ok(()) => self.shared.board().leave(self.shared.rank),
-            Err(_) => self.shared.fail(Cause::Faulted),
+            Err(_) => self.fail(Cause::Faulted),
         }
         process::leave(&self.state);
         *lock(&self.shared.loans) = None;

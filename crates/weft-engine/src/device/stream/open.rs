@@ -13,8 +13,9 @@ use weft_host::settings::Switch;
 use super::board::Board;
 use super::loans::Loans;
 use super::plan::Planner;
+use super::relay::Relay;
 use super::{Shared, StreamGroup, process};
-use crate::{Comm, Engine, Error};
+use crate::{Comm, Engine, Error, Group};
 
 /// What ranks tell each other of their GPUs.
 #[derive(Clone, Copy)]
@@ -33,7 +34,7 @@ fn host_error(cause: std::io::Error) -> Error {
 }
 
 impl Engine {
-    /// Lets the ranks of `comm`, which share a node, queue operations on streams. It is collective, so a rank
+    /// Lets the ranks of `comm` queue operations on streams. It is collective, so a rank
     /// that could not open its queue passes the error, and all fail.
     pub fn open_streams(
         &self,
@@ -41,11 +42,13 @@ impl Engine {
         queue: Result<Box<dyn Queue>, Error>,
     ) -> Result<StreamGroup, Error> {
         let (rank, size) = (comm.rank() as usize, comm.size() as usize);
-        if size > MOST_RANKS {
-            return Err(Error::Argument(format!("{size} ranks are over the limit of {MOST_RANKS}").into()));
-        }
         if !comm.group().peers().all(|peer| self.shares_memory(peer)) {
-            return Err(Error::Argument("operations on streams need the shared-memory link".into()));
+            return self.open_relayed(comm, queue);
+        }
+        if size > MOST_RANKS {
+            return Err(Error::Argument(
+                format!("{size} ranks are over the limit of {MOST_RANKS} on one node").into(),
+            ));
         }
         let mut queue = self.together(comm, queue)?;
         let (card, settings) = (queue.card(), self.settings());
@@ -81,6 +84,26 @@ impl Engine {
             Shared { segment, rank, group, aborting: false.into(), choice, loans: loans.into(), lends_all };
         let engine = self.lock().helper.engine.clone();
         StreamGroup::start(engine, shared, queue, (planner, used))
+    }
+
+    fn open_relayed(&self, comm: &Comm, queue: Result<Box<dyn Queue>, Error>) -> Result<StreamGroup, Error> {
+        if comm.size() as usize > Relay::MOST_RANKS {
+            return Err(Error::Argument(
+                format!("{} ranks are over the limit of {}", comm.size(), Relay::MOST_RANKS).into(),
+            ));
+        }
+        let (own, request) = self.duplicate(comm, 0)?;
+        self.complete(request)?;
+        let engine = self.lock().helper.engine.upgrade().expect("this is that engine");
+        let opened = self.create(&Group::new(vec![self.me()]), b"streams").and_then(|alone| {
+            let opened = self.open_streams(&alone, queue);
+            self.free(&alone);
+            let mut group = opened?;
+            let relay = Relay::start(engine, own, &mut *group.lock().queue)?;
+            group.relay = Some(relay);
+            Ok(group)
+        });
+        self.together(comm, opened)
     }
 
     /// `result`, unless another rank's is an error.

@@ -36,7 +36,7 @@ pub unsafe fn submit(batches: &[Batch]) -> Result<(), Error> {
     // SAFETY: by the caller's contract.
     unsafe { queue_all(batches) }.inspect_err(|_| {
         // Other ranks may be waiting for the part that is missing.
-        batches.iter().for_each(|(group, _)| group.shared.fail(Cause::Faulted));
+        batches.iter().for_each(|(group, _)| group.fail(Cause::Faulted));
     })
 }
 
@@ -151,11 +151,11 @@ impl<'a> Submission<'a> {
         let (mut guard, shared) = (group.lock(), &group.shared);
         let State { queue, planner, latest, .. } = &mut *guard;
         group.status()?;
-        let is_own =
-            |call: &&Call| call.pattern.is_message() && call.pattern.named_rank() == Some(shared.rank);
+        let (rank, relay) = (group.place().0, group.relay.as_ref());
+        let is_own = |call: &&Call| call.pattern.is_message() && call.pattern.named_rank() == Some(rank);
         let (own, calls): (Vec<_>, Vec<_>) = batch.iter().map(|(call, _)| call).partition(is_own);
-        let copies = to_itself(shared.rank, &own)?;
-        for call in &calls {
+        let copies = to_itself(rank, &own)?;
+        for call in calls.iter().filter(|_| relay.is_none()) {
             if !shared.board().agree(shared.rank, planner.channel(call.pattern), call.digest()) {
                 shared.fail(Cause::Disagreed);
                 let what = format!(
@@ -185,12 +185,22 @@ impl<'a> Submission<'a> {
         };
         let mut phases = VecDeque::from([first]);
         for call in calls.iter().filter(|call| !call.pattern.is_message()) {
-            phases.extend(guard.collective(shared, call)?.into_iter().map(|phase| on(&[], phase)));
+            let planned = match relay {
+                Some(relay) => relay.collective(call, capture.is_some()),
+                None => guard.collective(shared, call)?,
+            };
+            phases.extend(planned.into_iter().map(|phase| on(&[], phase)));
         }
         let State { queue, planner, .. } = &mut *guard;
         // Messages of several rounds get a stream for each lane, so that a late peer holds up no other.
         // A graph may run its branches one after another, so there they keep to their order in one stream.
-        let (messages, lanes) = planner.messages(calls.into_iter());
+        let (messages, lanes) = match relay {
+            Some(relay) => {
+                let messages = calls.into_iter().filter(|call| call.pattern.is_message());
+                (relay.messages(messages.copied().collect(), capture.is_some()), 0)
+            }
+            None => planner.messages(calls.into_iter()),
+        };
         let forked = if lanes > 1 && messages.len() > 2 && capture.is_none() { lanes } else { 0 };
         let sides = (0..forked).map(|lane| queue.side_stream(lane)).collect::<Result<Vec<_>, _>>()?;
         phases.push_back(sides.iter().flat_map(|&side| hand_over(main, side)).collect());
