@@ -79,7 +79,8 @@ int main(int argc, char **argv) {
   in = memset(aligned_alloc(4096, LONGEST), 2, LONGEST);
   open_bare_socket();
   measure("socket", bare_ping_pong, 8, 2);
-  for (int bytes = 8; bytes <= LONGEST; bytes *= bytes < 4096 ? 512 : 4) measure("latency", ping_pong, bytes, 2);
+  for (int bytes = 8; bytes <= LONGEST; bytes *= bytes < 4096 ? 512 : 4)
+    measure("latency", ping_pong, bytes, 2);
   for (int bytes = 8; bytes <= LONGEST / 4; bytes *= bytes < 4096 ? 512 : 4)
     measure("stream", stream, bytes, WINDOW);
   MPI_Finalize();

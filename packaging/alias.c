@@ -1,4 +1,5 @@
-/* Stands in for a link to bin/weft, which a wheel cannot hold. Weft acts on the name that it was called by. */
+/* Stands in for a link to bin/weft, which a wheel cannot hold. Weft acts on the name that it was called by.
+ */
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
@@ -6,11 +7,11 @@
 #include <unistd.h>
 
 int main(int argc, char **argv) {
-    char self[PATH_MAX], weft[PATH_MAX + sizeof "/weft"] = "/proc/self/exe";
-    if (realpath(weft, self)) {
-        snprintf(weft, sizeof weft, "%s/weft", dirname(self));
-        execv(weft, argv);
-    }
-    perror(weft);
-    return 127;
+  char self[PATH_MAX], weft[PATH_MAX + sizeof "/weft"] = "/proc/self/exe";
+  if (realpath(weft, self)) {
+    snprintf(weft, sizeof weft, "%s/weft", dirname(self));
+    execv(weft, argv);
+  }
+  perror(weft);
+  return 127;
 }

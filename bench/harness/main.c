@@ -4,7 +4,8 @@
  *   PROGRAM plain|threaded|fresh MEMORY MILLISECONDS
  *   PROGRAM
  *
- * The first form prints the cases. The second runs a case for each line of input, `CASE BYTES`. The third only starts and ends. */
+ * The first form prints the cases. The second runs a case for each line of input, `CASE BYTES`. The third
+ * only starts and ends. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 

@@ -35,7 +35,8 @@ static void read_port(char *port) {
 
 /* A socket to the process that is given the same address, which is one of the two's own. */
 static int socket_at(const char *host) {
-  struct sockaddr_in at = {.sin_family = AF_INET, .sin_port = htons(4000), .sin_addr.s_addr = inet_addr(host)};
+  struct sockaddr_in at = {
+      .sin_family = AF_INET, .sin_port = htons(4000), .sin_addr.s_addr = inet_addr(host)};
   int end = socket(AF_INET, SOCK_STREAM, 0);
   if (!bind(end, (struct sockaddr *)&at, sizeof at) && !listen(end, 1)) return accept(end, NULL, NULL);
   while (connect(end, (struct sockaddr *)&at, sizeof at)) usleep(10000);

@@ -32,26 +32,30 @@ static void move_each_way(Kind kind, long n, int skew) {
   int root = n % ranks, *got;
   Memory mine = ints(kind, n * ranks, rank, 0), all = ints(kind, n * ranks, BLANK, skew);
   if (in_place) gpu_copy((int *)all.at + rank * n, mine.at, n * sizeof(int));
-  EITHER(MPI_Allgather, MPI_Iallgather, in_place ? MPI_IN_PLACE : mine.at, n, MPI_INT, all.at, n, MPI_INT, WORLD);
+  EITHER(MPI_Allgather, MPI_Iallgather, in_place ? MPI_IN_PLACE : mine.at, n, MPI_INT, all.at, n, MPI_INT,
+         WORLD);
   got = taken(all);
   CHECK_EACH(got, n * ranks, pattern(i / n, i % n));
   free(got);
 
   all = ints(kind, n * ranks, rank, skew);
-  EITHER(MPI_Alltoall, MPI_Ialltoall, in_place ? MPI_IN_PLACE : mine.at, n, MPI_INT, all.at, n, MPI_INT, WORLD);
+  EITHER(MPI_Alltoall, MPI_Ialltoall, in_place ? MPI_IN_PLACE : mine.at, n, MPI_INT, all.at, n, MPI_INT,
+         WORLD);
   got = taken(all);
   CHECK_EACH(got, n * ranks, pattern(i / n, rank * n + i % n));
   free(got);
 
   int stays = in_place && rank == root;
   all = ints(kind, n * ranks, BLANK, skew);
-  EITHER(MPI_Gather, MPI_Igather, stays ? MPI_IN_PLACE : mine.at, n, MPI_INT, all.at, n, MPI_INT, root, WORLD);
+  EITHER(MPI_Gather, MPI_Igather, stays ? MPI_IN_PLACE : mine.at, n, MPI_INT, all.at, n, MPI_INT, root,
+         WORLD);
   got = taken(all);
   CHECK_EACH(got, n * ranks, rank != root || (stays && i / n == root) ? BLANK : pattern(i / n, i % n));
   free(got);
 
   Memory one = ints(kind, n, BLANK, skew);
-  EITHER(MPI_Scatter, MPI_Iscatter, mine.at, n, MPI_INT, stays ? MPI_IN_PLACE : one.at, n, MPI_INT, root, WORLD);
+  EITHER(MPI_Scatter, MPI_Iscatter, mine.at, n, MPI_INT, stays ? MPI_IN_PLACE : one.at, n, MPI_INT, root,
+         WORLD);
   got = taken(one);
   CHECK_EACH(got, n, stays ? BLANK : pattern(root, rank * n + i));
   free(got);
