@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 mod bench;
 mod builds;
+mod examples;
 mod faults;
 mod fortran;
 mod heap;
@@ -248,14 +249,6 @@ fn a_program_built_with_another_header_is_told_so() {
             mpicc(library, &[], &object, &program);
             fail(launcher("shm", 2).arg(&program), &["MPI_Comm_rank", "MPI_COMM_WORLD", owner]);
         }
-    }
-}
-
-#[test]
-fn the_heat_example_matches_its_exact_solution() {
-    let program = Program::build("../examples/heat", "standard");
-    for ranks in [1, 2, 6] {
-        succeed(launcher("shm", ranks).arg(&program.path).arg("61"), "agrees with the exact solution\n");
     }
 }
 

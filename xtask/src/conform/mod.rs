@@ -12,12 +12,13 @@ mod shmem;
 mod wheel;
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use pico_args::Arguments;
 
-use crate::library::Library;
+use crate::library::{Library, capture};
 use crate::tools::{no_more, select};
 
 /// For each job, in seconds.
@@ -41,6 +42,7 @@ const SUITES: &[(&str, Suite)] = &[
     ("shmem4py", shmem::shmem4py),
     ("oshmem", shmem::oshmem),
     ("nvshmem", nvshmem::own),
+    ("cuda-examples", nvshmem::samples),
     ("nvshmem-examples", nvshmem::examples),
     ("nvshmem-perftests", nvshmem::perftests),
 ];
@@ -67,6 +69,13 @@ impl Tally {
         println!("FAILED  {name}: {error:#}");
         self.failed += 1;
     }
+}
+
+/// Runs a program from `examples/`, each of which checks its own result.
+fn is_exact(job: &mut Command) -> Result<()> {
+    let output = capture(job)?;
+    ensure!(output.ends_with("agrees with the exact solution\n"), "it printed {output:?}");
+    Ok(())
 }
 
 pub fn main(mut args: Arguments) -> Result<()> {

@@ -7,9 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use pico_args::Arguments;
 
-use super::{Tally, debian};
+use super::{Tally, debian, is_exact};
 use crate::library::{Library, capture, tail};
-use crate::tools::{select, target};
+use crate::tools::{root, select, target};
 
 const VERSION: &str = "4.1.2";
 /// The modules that loop over every type and count, or start many interpreters, and so take minutes.
@@ -75,6 +75,9 @@ fn build(weft: &Library, python: &Path, folder: &Path) -> Result<PathBuf> {
 pub fn suite(weft: &Library, scope: &Scope, tally: &mut Tally) -> Result<()> {
     let folder = target()?.join("mpi4py");
     let (python, tests) = install(&folder)?;
+    tally.check("examples/power.py", || {
+        is_exact(weft.launcher(3, super::TIME_LIMIT).arg(&python).arg(root().join("examples/power.py")))
+    });
     for (ranks, &abi) in scope.ranks.iter().flat_map(|ranks| scope.abis.iter().map(move |abi| (ranks, abi))) {
         let ranks = ranks.parse()?;
         let mut job = weft.launcher(ranks, if scope.full { TIME_LIMIT } else { super::TIME_LIMIT });

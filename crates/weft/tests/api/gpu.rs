@@ -4,7 +4,7 @@ use weft::op::Sum;
 use super::*;
 
 #[test]
-#[ignore = "needs an NVIDIA GPU: cargo xtask test -p weft --features cudarc -- --ignored"]
+#[ignore = "needs an NVIDIA GPU: cargo xtask test -p weft --features cudarc --test api -- --ignored"]
 fn slices_and_views_are_buffers() {
     everywhere(|world| {
         let stream = CudaContext::new(0).unwrap().new_stream().unwrap();

@@ -3,6 +3,7 @@
 
 mod nvidia;
 mod own;
+mod samples;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,6 +13,7 @@ use std::{env, fs, thread};
 use anyhow::{Result, ensure};
 pub(super) use nvidia::{examples, perftests};
 pub(super) use own::suite as own;
+pub(super) use samples::suite as samples;
 
 use super::TIME_LIMIT;
 use crate::library::{Library, cache, capture, conda, tail};
