@@ -20,7 +20,7 @@ const LEFT_OUT: &[(&str, &[&str])] = &[
     // Without the fault-tolerance extension, it starts two collectives in a different order on each rank.
     ("testIAgree", ABIS),
     // It compares the answer with the wheel's own list of types, and fails on MPICH 5 too.
-    ("testGetFortranInfo", &["mpich"]),
+    ("testGetFortranInfo", &["mpich", "openmpi"]),
     // It expects a library that reports MPI 3.1, as Open MPI's interface does, to lack the large-count calls.
     ("testContiguousBigMPI", &["openmpi"]),
 ];
