@@ -61,6 +61,16 @@ TEST(a_receive_may_be_short_or_scattered) {
   MPI_Type_free(&spaced), MPI_Free_mem(out), MPI_Free_mem(in);
 }
 
+TEST(a_long_sum_is_right) {
+  int *terms = shared(LONG, rank), *sum = shared(LONG, -1);
+  for (int round = 0; round < 3; round++) {
+    memset(sum, 0, LONG * sizeof(int));
+    MPI_Allreduce(terms, sum, LONG, MPI_INT, MPI_SUM, WORLD);
+    CHECK_EACH(sum, LONG, pattern_sum(ranks, i));
+  }
+  MPI_Free_mem(terms), MPI_Free_mem(sum);
+}
+
 TEST(accumulates_keep_their_order_when_a_window_becomes_mapped) {
   int *own = shared(EAGER, 0), seen[200];
   MPI_Win win;

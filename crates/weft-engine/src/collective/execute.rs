@@ -298,9 +298,11 @@ impl Core {
         // Counted first, because it may complete as it starts.
         self.requests[id].steps_out += 1;
         let started = match (step, &run.combiner) {
-            (Step::Send { data, .. }, _) => self
-                .send_region(run.envelope(), run.region(data), Mode::Standard, Sender::Collective(id))
-                .map(drop),
+            (Step::Send { data, .. }, combiner) => {
+                let sender =
+                    if let Combiner::None = combiner { Sender::Collective } else { Sender::Reduction };
+                self.send_region(run.envelope(), run.region(data), Mode::Standard, sender(id)).map(drop)
+            }
             (Step::Receive { into, .. }, _) => receive(self, into, None),
             (Step::Fold { is_left, with, into, .. }, _) => receive(self, into, run.fold(is_left, &with)),
             (Step::Copy { from, into }, _) => {

@@ -24,6 +24,8 @@ use crate::{Core, PeerId, RequestId};
 
 /// From this length one copy wins back the time of the answers that each side must wait for.
 const IN_PLACE: usize = 64 << 10;
+/// The same for a reduction, whose result would have to be taken back from the caches of those who read it.
+const REDUCED_IN_PLACE: usize = 1 << 20;
 /// How much of a reduction is made at a time, in the first-level cache.
 const FOLDED: usize = 8 << 10;
 /// The key under which a heap's descriptor is passed.
@@ -113,8 +115,9 @@ impl Core {
 
     /// Whether a message should be offered for its receiver to read in place.
     #[inline]
-    pub(super) fn sends_in_place(&mut self, peer: PeerId, data: &Region) -> bool {
-        data.len() >= self.heaps.shortest && self.share(peer, data)
+    pub(super) fn sends_in_place(&mut self, peer: PeerId, data: &Region, is_reduced: bool) -> bool {
+        data.len() >= if is_reduced { REDUCED_IN_PLACE } else { self.heaps.shortest }
+            && self.share(peer, data)
     }
 
     fn pass_heap(&mut self, peer: PeerId, heap: &Heap) -> bool {
@@ -186,15 +189,13 @@ impl Core {
         let data = unsafe { bytes_at(source, len) };
         let mut read = len;
         if let Some((fold, into)) = request.fold.zip(request.region.plain()) {
-            // The peer has the lines of both the message and the result, and vector moves would wait for each.
-            self.bounce.resize(self.bounce.len().max(2 * FOLDED + 64), 0);
+            // Peers have read the result's lines before, and a vector store would wait for each to be given up.
+            self.bounce.resize(self.bounce.len().max(FOLDED + 64), 0);
             let near = self.bounce.as_mut_ptr().map_addr(|address| address.next_multiple_of(64));
             for (offset, piece) in (0..).step_by(FOLDED).zip(data.chunks(FOLDED)) {
-                // SAFETY: the piece fits the bounce buffer twice, and lies inside the region and the other operand.
+                // SAFETY: the piece fits the bounce buffer, and lies inside the region and the other operand.
                 unsafe {
-                    let message = near.add(FOLDED);
-                    copy::between_cores(piece.as_ptr(), message, piece.len());
-                    fold.apply(near.wrapping_sub(offset), offset, bytes_at(message, piece.len()));
+                    fold.apply(near.wrapping_sub(offset), offset, piece);
                     copy::between_cores(near, into.add(offset), piece.len());
                 }
             }

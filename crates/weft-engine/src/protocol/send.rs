@@ -65,6 +65,7 @@ pub(crate) enum Sender {
     /// A call that returns to the program, with the front's cookie.
     Nonblocking(u64),
     Collective(RequestId),
+    Reduction(RequestId),
 }
 
 impl Core {
@@ -136,9 +137,9 @@ impl Core {
                 cookie,
                 region.plain().filter(|_| region.len() > FRAME && self.link.is_local(route.peer)),
             ),
-            Sender::Collective(parent) => (Owner::Collective(parent), 0, None),
+            Sender::Collective(parent) | Sender::Reduction(parent) => (Owner::Collective(parent), 0, None),
         };
-        let in_place = self.sends_in_place(route.peer, &region);
+        let in_place = self.sends_in_place(route.peer, &region, matches!(sender, Sender::Reduction(_)));
         let lent = if in_place { region.plain() } else { lent };
         let (id, request) = self.requests.open(Phase::Queued, owner, cookie)?;
         request.route = route;
