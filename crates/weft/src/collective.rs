@@ -294,13 +294,4 @@ impl Comm<'_> {
             }
         }
     }
-
-    /// Fails on all ranks unless all give the same words.
-    pub(crate) fn agree<const N: usize>(&self, own: [u64; N], what: &str) -> Result<()> {
-        let all = self.engine.allgather_words(&self.raw, own)?;
-        let other = all.iter().position(|theirs| *theirs != own);
-        other.map_or(Ok(()), |other| {
-            Err(crate::bad_argument(format_args!("ranks {} and {other} differ in {what}", self.rank())))
-        })
-    }
 }

@@ -1,12 +1,13 @@
 //! Communicators, and blocking messages.
 
 use std::cell::Cell;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::marker::PhantomData;
 use std::{fmt, mem};
 
 use weft_engine::{Engine, Mode, Outcome, RequestId};
 
-use crate::{Buffer, BufferMut, Data, Result, require};
+use crate::{Buffer, BufferMut, Data, Result, bad_argument, require};
 
 /// A group of ranks with a private space of messages.
 ///
@@ -15,6 +16,9 @@ use crate::{Buffer, BufferMut, Data, Result, require};
 pub struct Comm<'job> {
     pub(crate) engine: &'job Engine,
     pub(crate) raw: weft_engine::Comm,
+    /// Carries only the collectives that make communicators and windows. Otherwise a program whose ranks
+    /// disagree on their order could have its data taken for a context id, and cross two windows' epochs.
+    pub(crate) control: weft_engine::Comm,
     not_sync: PhantomData<Cell<()>>,
 }
 
@@ -54,9 +58,16 @@ pub(crate) fn check_tag(tag: i32) -> Result<i32> {
     Ok(tag)
 }
 
+fn duplicate(engine: &Engine, comm: &weft_engine::Comm) -> Result<weft_engine::Comm> {
+    let (duplicate, request) = engine.duplicate(comm, 0)?;
+    succeeded(engine.wait(|core| core.take(request))).inspect_err(|_| engine.free(&duplicate))?;
+    Ok(duplicate)
+}
+
 impl<'job> Comm<'job> {
-    pub(crate) fn new(engine: &'job Engine, raw: weft_engine::Comm) -> Self {
-        Self { engine, raw, not_sync: PhantomData }
+    pub(crate) fn new(engine: &'job Engine, control: weft_engine::Comm) -> Result<Self> {
+        let raw = duplicate(engine, &control).inspect_err(|_| engine.free(&control))?;
+        Ok(Self { engine, raw, control, not_sync: PhantomData })
     }
 
     /// This rank's number, from 0.
@@ -73,15 +84,13 @@ impl<'job> Comm<'job> {
 
     /// Makes another communicator of the same ranks, which all call this.
     pub fn duplicate(&self) -> Result<Comm<'job>> {
-        let (raw, request) = self.engine.duplicate(&self.raw, 0)?;
-        let duplicate = Comm::new(self.engine, raw);
-        self.complete(request).map(|_| duplicate)
+        Comm::new(self.engine, duplicate(self.engine, &self.control)?)
     }
 
     /// Makes a communicator for each colour, ordered by key and then by rank. All ranks call this.
     pub fn split(&self, colour: u32, key: i32) -> Result<Comm<'job>> {
-        let part = self.engine.split(&self.raw, Some(colour), key)?;
-        Ok(Comm::new(self.engine, part.expect("every rank has a colour")))
+        let part = self.engine.split(&self.control, Some(colour), key)?;
+        Comm::new(self.engine, part.expect("every rank has a colour"))
     }
 
     /// Makes a communicator of the ranks on each node. All ranks call this.
@@ -154,6 +163,16 @@ impl<'job> Comm<'job> {
         self.scope(|scope| scope.send(data, to, tag).map(|_| self.receive(into, from, tag)))?
     }
 
+    /// Fails on all ranks unless all give the same subject and value.
+    pub(crate) fn agree(&self, subject: &str, value: impl Hash) -> Result<()> {
+        // No other collective on this communicator gathers one word.
+        let own = [BuildHasherDefault::<DefaultHasher>::default().hash_one((subject, value))];
+        let other = self.engine.allgather_words(&self.control, own)?.iter().position(|theirs| *theirs != own);
+        other.map_or(Ok(()), |other| {
+            Err(bad_argument(format_args!("ranks {} and {other} differ in {subject}", self.rank())))
+        })
+    }
+
     #[inline(always)]
     pub(crate) fn pattern(&self, from: Option<u32>, tag: Option<i32>) -> Result<(Option<u32>, Option<i32>)> {
         Ok((from.map(|rank| check_rank(rank, &self.raw)).transpose()?, tag.map(check_tag).transpose()?))
@@ -171,6 +190,7 @@ impl<'job> Comm<'job> {
 impl Drop for Comm<'_> {
     fn drop(&mut self) {
         self.engine.free(&self.raw);
+        self.engine.free(&self.control);
     }
 }
 

@@ -32,7 +32,7 @@ impl Comm<'_> {
     /// Runs `body` with a heap of so many bytes on each rank. All ranks call this, and it returns once all have
     /// left `body`. Pages take memory only once they are touched.
     pub fn heap<R>(&self, bytes: usize, body: impl FnOnce(&Heap) -> Result<R>) -> Result<R> {
-        self.agree([bytes as u64], "the heap's size")?;
+        self.agree("the heap's size", bytes)?;
         let capacity = bytes.checked_next_multiple_of(GRAIN).unwrap_or(usize::MAX);
         self.window(capacity)?.epoch(|bytes| {
             body(&Heap { comm: self, bytes, allocator: RefCell::new(Allocator::new(capacity, GRAIN)) })
@@ -43,7 +43,7 @@ impl Comm<'_> {
 impl Heap<'_> {
     /// Allocates `len` values on every rank, with all bits zero. All ranks call this, with the same type and length.
     pub fn allocate<T: Data>(&self, len: usize) -> Result<Symmetric<'_, T>> {
-        self.comm.agree([fingerprint::<T>(), len as u64], "the array's type or length")?;
+        self.comm.agree("the array's type or length", (fingerprint::<T>(), len))?;
         let (bytes, mut allocator) = (len.saturating_mul(size_of::<T>()), self.allocator.borrow_mut());
         let (fresh, gap) = (allocator.fresh(), allocator.longest_gap());
         let offset = allocator.allocate(bytes.max(1), align_of::<T>()).ok_or_else(|| {
@@ -70,7 +70,7 @@ impl<T> Symmetric<'_, T> {
     /// Gives the array's memory back to the heap. All ranks call this.
     pub fn free(self) -> Result<()> {
         self.heap.bytes.flush()?;
-        self.heap.comm.agree([self.offset as u64], "the array that they free")?;
+        self.heap.comm.agree("the array that they free", self.offset)?;
         self.heap.allocator.borrow_mut().free(self.offset);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Starting ranks: this process as one, or threads.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::{io, thread};
 
 use weft_engine::{Engine, Options};
@@ -14,9 +14,9 @@ use crate::{Comm, Error, Result, require};
 const MOST_THREADS: u32 = 64;
 
 fn world(engine: &Engine) -> Result<Comm<'_>> {
-    let comm = engine.create(&engine.world(), b"\0Rust")?;
-    engine.name(&comm, "the world");
-    Ok(Comm::new(engine, comm))
+    let world = Comm::new(engine, engine.create(&engine.world(), b"\0Rust")?)?;
+    engine.name(&world.raw, "the world");
+    Ok(world)
 }
 
 /// Runs `program` as this process's rank of the job that a launcher started, or as the only rank.
@@ -27,7 +27,12 @@ pub fn run<T, E: From<Error>>(program: impl FnOnce(&Comm) -> Result<T, E>) -> Re
     // Any thread may be given a communicator, so one that is blocked shows no deadlock.
     weft_process::watch::allow_threads();
     let engine = weft_process::open().map_err(|cause| Error::System(cause.to_string().into()))?;
-    program(&world(engine)?).inspect(|_| weft_process::close())
+    // Worlds that two threads made at the same time would have their messages mixed.
+    static TURN: Mutex<()> = Mutex::new(());
+    let turn = TURN.lock();
+    let world = world(engine)?;
+    drop(turn);
+    program(&world).inspect(|_| weft_process::close())
 }
 
 /// Runs `program` as each rank of a private job of up to 64 threads, and returns what each returned.

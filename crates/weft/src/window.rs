@@ -1,7 +1,7 @@
 //! Windows: memory that is its owner's slice at some times, and open to all ranks at others.
 
 use std::any::type_name;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::Hash;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
@@ -22,22 +22,22 @@ pub struct Window<'job, T> {
 }
 
 /// Tells types apart well enough to catch ranks that disagree.
-pub(crate) fn fingerprint<T>() -> u64 {
+pub(crate) fn fingerprint<T>() -> impl Hash {
     const { assert!(align_of::<T>() <= PAGE, "windows are aligned to a page and no more") };
-    BuildHasherDefault::<DefaultHasher>::default().hash_one((type_name::<T>(), size_of::<T>()))
+    (type_name::<T>(), size_of::<T>())
 }
 
 impl<'job> Comm<'job> {
     /// Makes a window in which this rank has `len` values, with all bits zero. All ranks call this.
     pub fn window<T: Data>(&self, len: usize) -> Result<Window<'job, T>> {
-        self.agree([fingerprint::<T>()], "the window's type")?;
+        self.agree("the window's type", fingerprint::<T>())?;
         // A length that overflows then fails on all ranks alike, for lack of memory.
         let exposure = Exposure::Allocated {
             len: len.saturating_mul(size_of::<T>()).min(isize::MAX as usize),
             contiguous: false,
         };
         // SAFETY: no existing memory is exposed.
-        let raw = unsafe { self.engine.open_window(&self.raw, exposure, 1)? };
+        let raw = unsafe { self.engine.open_window(&self.control, exposure, 1)? };
         Ok(Window {
             engine: self.engine,
             raw: ManuallyDrop::new(raw),

@@ -111,6 +111,22 @@ fn nonblocking_ones_run_together() {
 }
 
 #[test]
+fn no_data_is_taken_for_part_of_a_communicator() {
+    weft::threads(2, |world| {
+        let (me, mut all) = (world.rank(), [9u32; 2]);
+        let twin = world.scope(|scope| {
+            // Rank 0 gathers first, and rank 1 duplicates first.
+            let early = (me == 1).then(|| world.duplicate());
+            scope.allgather(&me, &mut all)?;
+            early.unwrap_or_else(|| world.duplicate())
+        })?;
+        assert_eq!(all, [0, 1]);
+        twin.barrier()
+    })
+    .unwrap();
+}
+
+#[test]
 fn lengths_that_do_not_fit_are_refused() {
     weft::threads(2, |world| {
         refused(world.broadcast(&mut 0u8, 2), "no rank 2");
