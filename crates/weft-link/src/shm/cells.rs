@@ -17,6 +17,8 @@ const MOST_HELD: u32 = 2 * CELLS as u32 - 6;
 pub struct Cells {
     /// Where the even and the odd cells start.
     bases: [usize; 2],
+    /// The cells that are mapped. The peer may hand over its own before its ring has been accepted.
+    mapped: u32,
     held: u32,
     /// Zero until this rank uses cells for sending.
     limit: u32,
@@ -26,15 +28,20 @@ pub struct Cells {
     seen: u32,
 }
 
+fn of_parity(parity: usize) -> u32 {
+    (0..CELLS).map(|index| 1 << (2 * index + parity)).sum()
+}
+
 impl Cells {
     /// Records where the even (0) or the odd (1) cells are mapped.
     pub fn map(&mut self, parity: usize, base: *mut u8) {
         self.bases[parity] = base as usize;
+        self.mapped |= of_parity(parity);
     }
 
     /// Starts sending in cells, with those of our own segment.
     pub fn open(&mut self, parity: usize) {
-        self.held |= (0..CELLS).map(|index| 1 << (2 * index + parity)).sum::<u32>();
+        self.held |= of_parity(parity);
         self.limit = MOST_HELD;
     }
 
@@ -55,17 +62,17 @@ impl Cells {
     /// Whether there is a cell to take. The peer's word is read only if need be.
     #[inline]
     pub fn has_one(&mut self, peers_word: impl FnOnce() -> u32) -> bool {
-        if self.held == 0 && self.is_open() {
+        if self.held & self.mapped == 0 && self.is_open() {
             self.collect(peers_word());
         }
-        self.held != 0
+        self.held & self.mapped != 0
     }
 
     /// Takes the lowest, so that repeated messages of one length keep to the same lines.
     #[inline]
     pub fn take(&mut self) -> u32 {
-        let cell = self.held.trailing_zeros();
-        self.held &= self.held - 1;
+        let cell = (self.held & self.mapped).trailing_zeros();
+        self.held ^= 1 << cell;
         cell
     }
 
@@ -91,10 +98,30 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_cell_that_is_handed_over_is_not_used_before_it_is_mapped() {
+        let (mut sender, mut receiver, mut word) = (Cells::default(), Cells::default(), 0);
+        sender.map(0, std::ptr::dangling_mut());
+        sender.open(0);
+        receiver.open(1);
+        for _ in 0..40 {
+            if sender.has_one(|| word) {
+                let cell = sender.take();
+                assert_eq!(cell % 2, 0);
+                word = receiver.keep(cell, 0).unwrap_or(word);
+            }
+        }
+        sender.map(1, std::ptr::dangling_mut());
+        assert!(sender.has_one(|| word));
+    }
+
+    #[test]
     fn every_cell_has_one_holder_and_no_sender_starves() {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (mut ranks, mut words) = ([Cells::default(), Cells::default()], [0, 0]);
+            ranks
+                .iter_mut()
+                .for_each(|rank| (0..2).for_each(|parity| rank.map(parity, std::ptr::dangling_mut())));
             let (mut in_flight, mut all) = ([VecDeque::new(), VecDeque::new()], 0);
             let bias = random.u8(..);
             for _ in 0..2000 {
