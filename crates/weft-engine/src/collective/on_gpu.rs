@@ -95,6 +95,9 @@ impl Run {
         let (mut all, mut routes) = (Vec::new(), Vec::new());
         for (step, &route) in steps.into_iter().zip(&self.routes) {
             match step {
+                // An empty buffer is on no GPU.
+                Step::Fold { from, into, .. } if into.len == 0 => all.push(Step::Receive { from, into }),
+                Step::Combine { into, .. } if into.len == 0 => {}
                 Step::Fold { from, is_left, with, into } => {
                     let theirs = Place { len: into.len, ..landing };
                     let (left, right) = if is_left { (theirs, with) } else { (with, theirs) };

@@ -186,6 +186,8 @@ fn long_reductions_stay_on_the_gpu() {
     // Beside a host rank, a reduce-scatter in place must not write what it has yet to read.
     let case = Case { name: Name::ReduceScatter, count: 10_001, item, op, in_place: true };
     assert_ne!(case.check(&job, &[[Kind::Host; 2], mapped], random).0, 0);
+    // A rank that gets nothing has no output on its GPU.
+    Case { count: 10_002, in_place: false, ..case }.check(&job, &[[Kind::Host; 2], mapped], random);
     // Over the limit of one kernel, the ordinary plan folds on the GPU.
     let (job, case) =
         (Job::new(Node::Mps, 65), Case { name: Name::Reduce, count: 130, item, op, in_place: false });
