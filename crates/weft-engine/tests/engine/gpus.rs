@@ -60,7 +60,8 @@ fn each_setting_takes_its_route() {
         (Node::TakingTurns, Kind::Shareable, LONG, (1, 0)),
         (Node::Peers, Kind::Shareable, 1 << 20, (1, 0)),
         (Node::NoPeerAccess, Kind::Shareable, 1 << 20, (0, 2)),
-        (Node::Tcp, Kind::Shareable, 1 << 20, (0, 2)),
+        (Node::Tcp, Kind::Shareable, 1 << 19, (0, 2)),
+        (Node::Tcp, Kind::Shareable, 1 << 20, (4, 0)),
     ] {
         let (job, data) = (Job::new(node, 2), pattern(1, len));
         let (from, into) = (job.memory(0, kind, 0, &data), job.memory(1, kind, 0, &vec![0; len]));
