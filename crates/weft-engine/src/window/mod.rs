@@ -11,6 +11,7 @@ mod action;
 mod copying;
 mod create;
 mod issue;
+mod operation;
 mod origin;
 mod pace;
 mod rdma;

@@ -8,7 +8,7 @@ use weft_host::copy;
 use weft_link::{Direction, Link};
 
 use super::action::Action;
-use super::issue::{Data, Operation};
+use super::operation::{Data, Operation};
 use super::{Area, Atomic, Control, Target, Update, Width, Window};
 use crate::buffer::{Region, bytes_at};
 use crate::protocol::encode;

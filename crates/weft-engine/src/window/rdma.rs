@@ -11,7 +11,7 @@ use weft_link::{Direction, Link};
 
 use super::Window;
 use super::action::Action;
-use super::issue::Data;
+use super::operation::Data;
 use crate::{Comm, Core, Engine, Error, PeerId, RequestId};
 
 /// A longer part is not pinned. That would give memory to all of its pages, of which a program may use few.
