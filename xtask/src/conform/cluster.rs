@@ -93,7 +93,7 @@ const CHECKS: &[(&str, &[&str])] = &[
         "salloc -Q -w n2,n3 weft run --ppn 1 sh -c '[ $WEFT_RANK = 0 ] || kill -KILL $PPID; sleep 600'",
         &["lost contact with n3: ", "status 1\n"],
     ),
-    ("srun -N 2 --mpi=none ./job", &["offers it neither PMI nor PMIx", "status 1\n"]),
+    ("srun -N 2 --mpi=none ./job", &["offers it neither PMI nor PMIx", "status 16\n"]),
     ("srun -N 2 --mpi=pmix ./job run ./job", &["1 ranks on 1 nodes", "2 ranks on 2 nodes", "status 0"]),
     ("srun -w n2,n3 -n 4 --mpi=pmi2 env -u PMI_JOBID ./job", FOUR_ON_TWO),
     ("mpiexec.mpich -hosts n2:2,n3:2 -n 4 -pmi-port ./job", FOUR_ON_TWO),
