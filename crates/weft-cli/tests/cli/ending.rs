@@ -46,19 +46,23 @@ fn a_time_limit_ends_the_job() {
     scratch.fails("MPIEXEC_TIMEOUT=0.1 mpiexec -n 2 sleep 600", 124, "timed out after 0.1 s");
 }
 
-#[test]
-fn ranks_hear_signals_and_may_choose_the_status() {
-    let scratch = Scratch::new();
+/// `launcher` starts two ranks.
+pub fn check_that_signals_are_heard(scratch: &Scratch, launcher: &str) {
     scratch.script(
         "listen",
         "trap 'echo usr1' USR1; trap 'echo term; exit 7' TERM; sleep 600 & echo; wait; wait",
     );
-    let mut job = scratch.start("mpiexec --timeout 60 --grace 60 -n 2 listen", 2);
+    let mut job = scratch.start(&format!("{launcher} --grace 60 listen"), 2);
     job.signal(Signal::USR1);
     assert_eq!(job.line() + &job.line(), "usr1\nusr1\n");
     job.signal(Signal::TERM);
     assert_eq!(job.line() + &job.line(), "term\nterm\n");
     assert_eq!(job.wait().code(), Some(7));
+}
+
+#[test]
+fn ranks_hear_signals_and_may_choose_the_status() {
+    check_that_signals_are_heard(&Scratch::new(), "mpiexec --timeout 60 -n 2");
 }
 
 #[test]

@@ -105,17 +105,7 @@ fn a_host_that_cannot_be_reached_is_named_and_no_rank_starts() {
 
 #[test]
 fn signals_reach_every_host() {
-    let scratch = cluster();
-    scratch.script(
-        "listen",
-        "trap 'echo usr1' USR1; trap 'echo term; exit 7' TERM; sleep 600 & echo; wait; wait",
-    );
-    let mut job = scratch.start(&format!("{RUN} --grace 60 --fan-out 1 -H a,b listen"), 2);
-    job.signal(Signal::USR1);
-    assert_eq!(job.line() + &job.line(), "usr1\nusr1\n");
-    job.signal(Signal::TERM);
-    assert_eq!(job.line() + &job.line(), "term\nterm\n");
-    assert_eq!(job.wait().code(), Some(7));
+    crate::ending::check_that_signals_are_heard(&cluster(), &format!("{RUN} --fan-out 1 -H a,b"));
 }
 
 #[test]

@@ -295,17 +295,8 @@ fn long_blocks_along_trees() {
 }
 
 #[test]
-fn a_rank_among_512_talks_to_a_few_dozen() {
-    partners_grow_slowly::<512>();
-}
-
-#[test]
-#[ignore = "it takes a minute"]
 fn a_rank_among_4096_talks_to_a_few_dozen() {
-    partners_grow_slowly::<4096>();
-}
-
-fn partners_grow_slowly<const SIZE: usize>() {
+    const SIZE: usize = 4096;
     let ranks = world(Wire::SimNodes(|rank| rank / 8), SIZE as u32);
     let trial = Trial { size: SIZE, count: 1, root: 317, spaced: false, in_place: false, irregular: false };
     broadcast(&ranks, trial);
