@@ -68,6 +68,7 @@ TEST(data_moves_in_every_form_and_between_any_memory) {
   EACH_FORM() {
     move_each_way(DEVICE, 5, 0);
     move_each_way(DEVICE, 150001, (rank + nonblocking) % 4);
+    move_each_way(DEVICE, 150001, nonblocking ? 3 : 20);
     move_each_way(rank == nonblocking ? (in_place ? HOST : POOLED) : DEVICE, in_place ? 7 : 40002, 0);
   }
   nonblocking = in_place = 0;

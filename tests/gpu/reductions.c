@@ -7,7 +7,8 @@ static void *operand(size_t bytes, MPI_Datatype type) {
   static uint64_t state;
   state += rank + 1;
   unsigned char *data = malloc(bytes);
-  int floats = type == MPI_FLOAT || type == MPI_C_FLOAT_COMPLEX, doubles = type == MPI_DOUBLE || type == MPI_C_DOUBLE_COMPLEX;
+  int floats = type == MPI_FLOAT || type == MPI_C_FLOAT_COMPLEX || type == MPI_2REAL;
+  int doubles = type == MPI_DOUBLE || type == MPI_C_DOUBLE_COMPLEX || type == MPI_2DOUBLE_PRECISION;
   for (size_t at = 0; at < bytes; at += floats ? sizeof(float) : doubles ? sizeof(double) : 1) {
     double value = random_below(&state, 1 << 30) / 3e8 - 1.5;
     if (floats) *(float *)(data + at) = value;
@@ -16,14 +17,14 @@ static void *operand(size_t bytes, MPI_Datatype type) {
   }
 #ifdef MPIX_BFLOAT16
   /* Below 2, so that no NaN arises. */
-  if (type == MPIX_BFLOAT16 || type == MPIX_C_FLOAT16)
+  if (type == MPIX_BFLOAT16 || type == MPIX_C_FLOAT16 || type == MPI_COMPLEX4)
     for (size_t at = 1; at < bytes; at += 2) data[at] &= 0xbf;
 #endif
   return data;
 }
 
 enum { ALLREDUCE, REDUCE, SCAN, EXSCAN, REDUCE_SCATTER, CALLS };
-static int call;
+static int call, input_skew;
 #define EACH_CALL() for (call = CALLS - 1; call >= 0 || (call = 0); call--)
 
 static void combine(void *input, void *output, int count, MPI_Datatype type, MPI_Op op) {
@@ -43,7 +44,7 @@ static void compare(Kind from, Kind to, int count, MPI_Datatype type, MPI_Op op,
   size_t bytes = count * extent;
   void *input = operand(bytes, type),
        *wanted = in_place ? memcpy(malloc(bytes), input, bytes) : calloc(1, bytes);
-  Memory mine = place(from, input, bytes, 0), result = place(to, wanted, bytes, skew);
+  Memory mine = place(from, input, bytes, input_skew), result = place(to, wanted, bytes, skew);
   combine(input, wanted, count, type, op);
   combine(mine.at, result.at, count, type, op);
   void *got = taken(result);
@@ -61,10 +62,12 @@ TEST(every_operation_and_type) {
   } types[] = {{MPI_INT8_T, 10},  {MPI_UINT8_T, 10},  {MPI_INT16_T, 10},       {MPI_UINT16_T, 10},
                {MPI_INT32_T, 10}, {MPI_UINT32_T, 10}, {MPI_INT64_T, 10},       {MPI_UINT64_T, 10},
                {MPI_FLOAT, 4},    {MPI_DOUBLE, 4},    {MPI_C_FLOAT_COMPLEX, 2},
-               {MPI_C_DOUBLE_COMPLEX, 2}};
+               {MPI_C_DOUBLE_COMPLEX, 2},
+               {MPI_INTEGER16, 4}};
   for (int type = 0; type < LENGTH(types); type++)
     for (int op = 0; op < types[type].ops; op++) compare(DEVICE, DEVICE, 70003, types[type].type, ops[op], 0);
-  const MPI_Datatype pairs[] = {MPI_2INT, MPI_FLOAT_INT, MPI_DOUBLE_INT, MPI_LONG_INT, MPI_SHORT_INT};
+  const MPI_Datatype pairs[] = {MPI_2INT, MPI_FLOAT_INT, MPI_DOUBLE_INT, MPI_LONG_INT,
+                                MPI_SHORT_INT, MPI_2REAL, MPI_2DOUBLE_PRECISION};
   for (int pair = 0; pair < 2 * LENGTH(pairs); pair++)
     compare(DEVICE, DEVICE, 70003, pairs[pair / 2], pair % 2 ? MPI_MAXLOC : MPI_MINLOC, 0);
 }
@@ -104,6 +107,29 @@ TEST(every_size_form_and_alignment) {
   EACH_FORM()
     for (int skew = 1; skew <= 8; skew *= 2)
       compare(DEVICE, DEVICE, 20011, MPI_DOUBLE, MPI_SUM, rank % 2 * skew);
+}
+
+/* Buffers are off alignment on no rank or one or all, by the same distance or by different ones. */
+static void compare_skews(int count, MPI_Datatype type, MPI_Op op, int step) {
+  const int skews[][2] = {{1, 0}, {1, 1}, {7, 31}, {rank, rank + 1}, {0, 2 * (rank == 0)}};
+  for (int i = 0; i < LENGTH(skews); i++) {
+    input_skew = step * skews[i][0];
+    compare(DEVICE, DEVICE, count, type, op, step * skews[i][1]);
+  }
+  input_skew = 0;
+}
+
+TEST(every_kernel_at_every_alignment) {
+  for (int *count = (int[]){3, 1001, 300007, 0}; *count; count++)
+    for (int scatters = 0; scatters < 2; scatters++) {
+      call = scatters ? REDUCE_SCATTER : ALLREDUCE, nonblocking = *count % 7 == 1, in_place = 0;
+      compare_skews(*count, MPI_FLOAT, MPI_SUM, 4), compare_skews(*count, MPI_DOUBLE, MPI_SUM, 8);
+      compare_skews(*count, MPI_INT16_T, MPI_MAX, 1), compare_skews(*count, MPI_C_DOUBLE_COMPLEX, MPI_PROD, 8);
+#ifdef MPIX_BFLOAT16
+      compare_skews(*count, MPIX_BFLOAT16, MPI_SUM, 2);
+#endif
+    }
+  call = nonblocking = 0;
 }
 
 TEST(every_kind_of_memory) {
@@ -200,5 +226,7 @@ TEST(short_floats) {
     compare(DEVICE, DEVICE, 70003, MPIX_C_FLOAT16, *op, 0);
     compare(DEVICE, DEVICE, 70003, MPIX_BFLOAT16, *op, 0);
   }
+  compare(DEVICE, DEVICE, 70003, MPI_COMPLEX4, MPI_SUM, 0);
+  compare(DEVICE, DEVICE, 70003, MPI_COMPLEX4, MPI_PROD, 0);
 }
 #endif

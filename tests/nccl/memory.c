@@ -73,7 +73,7 @@ static void freed_memory_comes_back(void) {
 
 /* The first communicator has half of the 64 MiB. The allowance is for each one's kernels and flags. */
 static void communicators_divide_the_staging(void) {
-  enum { MORE = 4, ALLOWANCE = 4 };
+  enum { MORE = 10, ALLOWANCE = 4 };
   ncclComm_t comms[MORE];
   int *data = gpu_alloc(4 * COUNT);
   size_t before = free_bytes();

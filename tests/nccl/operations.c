@@ -127,6 +127,26 @@ static void derived(void) {
     EXPECT(receive, 1, value(2 * count - 1, 0));
   }
   NCCL(ncclCommDestroy(part));
+  ncclUniqueId id;
+  if (rank == 0) NCCL(ncclGetUniqueId(&id));
+  copy(receive, &id, sizeof id);
+  NCCL(ncclBcast(receive, sizeof id, ncclChar, 0, comm, stream));
+  copy(&id, receive, sizeof id);
+  NCCL(ncclCommInitRankScalable(&part, size, rank, 1, &id, &config));
+  NCCL(ncclAllReduce(send, receive, 1, ncclInt, ncclSum, part, stream));
+  EXPECT(receive, 1, total(0));
+  /* The others wait for rank 0, which never makes this call, until they shrink it away. */
+  if (rank != 0) {
+    ncclResult_t result = ncclAllReduce(send, receive, 1, ncclInt, ncclSum, part, stream);
+    REQUIRE(result == ncclSuccess || result == ncclRemoteError);
+    NCCL(ncclCommShrink(part, &excluded, 1, &rest, NULL, NCCL_SHRINK_ABORT));
+    NCCL(ncclAllReduce(send, receive, 1, ncclInt, ncclMax, rest, stream));
+    EXPECT(receive, 1, value(size - 1, 0));
+    NCCL(ncclCommDestroy(rest));
+  }
+  NCCL(ncclAllReduce(send, receive, 1, ncclInt, ncclSum, comm, stream));
+  finish();
+  NCCL(ncclCommAbort(part));
   if (rank == 0) return;
   NCCL(ncclCommShrink(comm, &excluded, 1, &rest, NULL, NCCL_SHRINK_DEFAULT));
   NCCL(ncclAllReduce(send, receive, 1, ncclInt, ncclMin, rest, stream));

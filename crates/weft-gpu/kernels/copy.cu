@@ -47,22 +47,26 @@ struct Runs {
   Run run[MOST_RUNS];
   u64 longest;
   u32 count;
+  u32 fan; // each group of this many has one source, and destinations that are aligned alike
 };
 
-// The runs advance together, so a source that several share is read from memory once. A block takes a long
-// tile of one run, since some mappings of peers' memory have small pages.
+// A block takes a long tile of one group, since some mappings of peers' memory have small pages.
 extern "C" __global__ void __launch_bounds__(768) copy_runs(Signal signal, Runs runs) {
   if (is_cancelled(signal)) return;
   u64 mine = ticket(signal);
-  u32 sweep = 64 * blockDim.x, which = blockIdx.x % runs.count;
-  u64 tile = runs.longest * runs.count >= 16ull * sweep * gridDim.x ? 4 * sweep : sweep;
+  u32 sweep = 64 * blockDim.x, groups = runs.count / runs.fan, which = blockIdx.x % groups;
+  u64 tile = runs.fan == 1 && runs.longest * groups >= 16ull * sweep * gridDim.x ? 4 * sweep : sweep;
 #pragma unroll 1
-  for (u64 at = blockIdx.x / runs.count * tile; at < runs.longest;) {
-    Run run = runs.run[which];
-    if (at < run.bytes) copy_run({run.to + at, run.from + at, min(run.bytes - at, tile)}, threadIdx.x, blockDim.x);
+  for (u64 at = blockIdx.x / groups * tile; at < runs.longest;) {
+    Run run = runs.run[which * runs.fan];
+    auto distance = [&](u32 k) { return runs.run[which * runs.fan + k].to - run.to; };
+    // Every tile but the first starts at a line, so the last may be longer.
+    u64 skew = (u64)run.to % LINE, start = at ? at - skew : 0, end = at + tile < run.bytes ? at + tile - skew : run.bytes;
+    if (at < run.bytes)
+      copy_run({run.to + start, run.from + start, end - start}, threadIdx.x, blockDim.x, runs.fan, distance);
     which += gridDim.x;
-    at += which / runs.count * tile;
-    which %= runs.count;
+    at += which / groups * tile;
+    which %= groups;
   }
   finish(signal, mine);
 }
@@ -79,6 +83,7 @@ struct Flags {
 
 // What a stream's own waits and stores do, but a stage at a time rather than a flag at a time.
 extern "C" __global__ void __launch_bounds__(MOST_FLAGS) spin(Flags flags) {
+  follow();
   u64 address = flags.addresses[threadIdx.x], value = flags.values[threadIdx.x];
 #pragma unroll 1
   for (u32 stage = flags.stages[0]; stage <= flags.stages[flags.count - 1]; stage++) {

@@ -18,7 +18,7 @@ struct Fold {
   u64 stride;  // when DEALT, from the part of an input that one output gets to the next
   Scale scale; // of the result
   u32 places, takers, shape, format, op;
-  u32 unit; // whole elements: 16 bytes, or 12 of some pairs
+  u32 size; // of an element
 };
 
 // Calls `body` with where to read in each input, and the outputs that take the result.
@@ -29,24 +29,30 @@ template <typename Body> __device__ inline void each_part(const Fold &job, Body 
     body(part * job.stride, part, dealt ? part + 1 : job.takers);
 }
 
-// This block's part of the items `from..to`. It is contiguous, since some mappings of peers' memory have small pages.
-__device__ inline void narrow_to_block(u64 &from, u64 &to) {
-  u64 each = ((to - from - 1) / (32 * gridDim.x) + 1) * 32;
+// This block's part of the items `from..to`, in whole steps. It is contiguous, since some mappings of peers'
+// memory have small pages.
+__device__ inline void narrow_to_block(u64 &from, u64 &to, u32 step) {
+  u64 each = ((to - from - 1) / (step * gridDim.x) + 1) * step;
   from += each * blockIdx.x, to = min(to, from + each);
 }
 
 // Any operation, format, alignment and number of ranks. A thread keeps its values in a column of shared memory.
-extern "C" __global__ void __launch_bounds__(768) fold(Signal signal, Fold job) {
+extern "C" __global__ void __launch_bounds__(768, 1) fold(Signal signal, Fold job) {
   extern __shared__ uint4 columns[];
   if (is_cancelled(signal)) return;
   u64 mine = ticket(signal);
   auto value = [](u32 place) -> uint4 & { return columns[place * blockDim.x + threadIdx.x]; };
-  u64 from = 0, to = job.unit == 16 ? (job.bytes + 15) / 16 : (job.bytes + 11) / 12;
-  narrow_to_block(from, to);
   each_part(job, [&](u64 start, u32 first, u32 end) {
+    // A thread takes 16 bytes, or 12 of some pairs. They are counted from the line in which the output starts.
+    bool is_even = (job.size & job.size - 1) == 0;
+    u32 unit = is_even ? 16 : 12, skew = (u64)job.outputs[first] % LINE;
+    if (!is_even || skew & job.size - 1) skew = 0;
+    u64 from = 0, to = is_even ? (skew + job.bytes + 15) / 16 : (job.bytes + 11) / 12;
+    narrow_to_block(from, to, 32);
 #pragma unroll 1
     for (u64 i = from + threadIdx.x; i < to; i += blockDim.x) {
-      u64 at = i * job.unit, left = min((u64)job.unit, job.bytes - at);
+      if ((i + 1) * unit <= skew) continue;
+      u64 at = max(i * unit, (u64)skew) - skew, left = min((i + 1) * unit - skew, job.bytes) - at;
 #pragma unroll 1
       for (u32 group = 0; group < job.places; group += 4) {
         uint4 loaded[4] = {};
@@ -75,30 +81,31 @@ extern "C" __global__ void __launch_bounds__(768) fold(Signal signal, Fold job) 
   finish(signal, mine);
 }
 
-// Sums the words `from..to` of up to `WAYS` places. A thread has eight loads in flight, so that a few
-// multiprocessors go a long way.
+// Sums the bytes `from..to` of up to `WAYS` places. A warp takes a stretch of each, and has all its loads in flight
+// at once, so that a few multiprocessors go a long way.
 template <typename F, typename Word, int WAYS>
 __device__ inline void sum_words(const Fold &job, u64 start, u32 first, u32 end, u64 from, u64 to) {
-  const int DEPTH = 8 / WAYS;
-  u32 threads = blockDim.x;
+  const int DEPTH = (sizeof(Word) < 4 ? 32 : 128 / sizeof(Word)) / WAYS;
   if (from == to) return;
-  narrow_to_block(from, to);
+  u64 low = 0, high = (to - from) / sizeof(Word);
+  narrow_to_block(low, high, 32 * DEPTH);
 #pragma unroll 1
-  for (u64 i = from + threadIdx.x; i < to; i += DEPTH * threads) {
+  for (u64 i = low + threadIdx.x / 32 * 32 * DEPTH + threadIdx.x % 32; i < high; i += DEPTH * blockDim.x) {
+    u32 left = min(high - i, 32ull * DEPTH);
     Word v[DEPTH][WAYS] = {};
 #pragma unroll
-    for (int d = 0; d < DEPTH; d++)
+    for (int place = 0; place < WAYS; place++)
+      if (job.inputs[place])
 #pragma unroll
-      for (int place = 0; place < WAYS; place++)
-        if (job.inputs[place] && i + d * threads < to)
-          v[d][place] = ((const Word *)(job.inputs[place] + start))[i + d * threads];
+        for (int d = 0; d < DEPTH; d++)
+          if (32 * d < left) v[d][place] = ((const Word *)(job.inputs[place] + start + from) + i)[32 * d];
 #pragma unroll
     for (int width = 1; width < WAYS; width *= 2)
 #pragma unroll
-      for (int low = 0; low < WAYS; low += 2 * width)
-        if (job.inputs[low + width])
+      for (int place = 0; place < WAYS; place += 2 * width)
+        if (job.inputs[place + width])
 #pragma unroll
-          for (int d = 0; d < DEPTH; d++) v[d][low] = each<F, SUM>(v[d][low], v[d][low + width]);
+          for (int d = 0; d < DEPTH; d++) v[d][place] = each<F, SUM>(v[d][place], v[d][place + width]);
     if (job.scale.kind == OVER)
 #pragma unroll
       for (int d = 0; d < DEPTH; d++) v[d][0] = each<F, DIVIDE>(v[d][0], v[d][0], job.scale.value);
@@ -106,17 +113,25 @@ __device__ inline void sum_words(const Fold &job, u64 start, u32 first, u32 end,
     for (u32 taker = first; taker < end; taker++)
 #pragma unroll
       for (int d = 0; d < DEPTH; d++)
-        if (i + d * threads < to) ((Word *)job.outputs[taker])[i + d * threads] = v[d][0];
+        if (32 * d < left) ((Word *)(job.outputs[taker] + from) + i)[32 * d] = v[d][0];
   }
 }
 
-// A `unit` of 16 says that all buffers are aligned to that. Otherwise they are aligned to an element.
+// All buffers are aligned to an element. Where they agree on which elements make 16 bytes, it takes that many at a time.
 template <typename F, int WAYS> __device__ inline void sum_places(const Fold &job) {
-  typedef typename F::Bits Bits;
-  u64 vectors = job.unit == 16 ? job.bytes / 16 : 0;
   each_part(job, [&](u64 start, u32 first, u32 end) {
-    sum_words<F, uint4, WAYS>(job, start, first, end, 0, vectors);
-    sum_words<F, Bits, WAYS>(job, start, first, end, vectors * 16 / sizeof(Bits), job.bytes / sizeof(Bits));
+    u64 output = (u64)job.outputs[first], differences = 0;
+#pragma unroll
+    for (u32 place = 0; place < WAYS; place++) {
+      if (job.inputs[place]) differences |= output ^ (u64)job.inputs[place] + start;
+      if (first + place < end) differences |= output ^ (u64)job.outputs[first + place];
+    }
+    u64 head = min(job.bytes, job.bytes < 64 * LINE ? -output % 16 : -output % LINE);
+    u64 tail = head + (differences % 16 ? 0 : (job.bytes - head) / 16 * 16);
+    sum_words<F, uint4, WAYS>(job, start, first, end, head, tail);
+#pragma unroll 1
+    for (int is_tail = 0; is_tail < 2; is_tail++)
+      sum_words<F, typename F::Bits, WAYS>(job, start, first, end, is_tail ? tail : 0, is_tail ? job.bytes : head);
   });
 }
 
@@ -157,6 +172,7 @@ struct Exchange {
 // A whole allreduce. It spins until the other ranks' kernels run, so they must be able to.
 // Neighbouring lanes take the same 16 bytes, each to and from the mailbox of one place.
 extern "C" __global__ void __launch_bounds__(256, 4) exchange(Exchange call) {
+  follow();
   u32 *calls = (u32 *)call.own + blockIdx.x, number = *calls + 1;
   u32 places = 1 << call.place_bits, place = threadIdx.x & places - 1;
   u32 first = 16 * (thread_index() >> call.place_bits), step = 16 * (thread_count() >> call.place_bits);
@@ -183,14 +199,17 @@ extern "C" __global__ void __launch_bounds__(256, 4) exchange(Exchange call) {
   // A whole warp goes round for as long as its first lane has data.
 #pragma unroll 1
   for (u32 at = first; __any_sync(~0u, at < call.bytes); at += step) {
-    u64 x, y, z, w, stamp = (u64)number << 32;
+    u64 stamp = (u64)number << 32, x = stamp, y = stamp, z = stamp, w = stamp;
+    // The lanes leave together. Any that left alone would go through the rest one after another.
 #pragma unroll 1
-    for (u32 spins = 1; peer && at < call.bytes; spins++) {
-      asm volatile("ld.volatile.v2.u64 {%0, %1}, [%4]; ld.volatile.v2.u64 {%2, %3}, [%5];"
-                   : "=l"(x), "=l"(y), "=l"(z), "=l"(w)
-                   : "l"(slot(call.own, at, place)), "l"(slot(call.own, at, place) + plane)
-                   : "memory");
-      if ((x ^ stamp | y ^ stamp | z ^ stamp | w ^ stamp) >> 32 == 0 || (spins % 256 == 0 && *call.failed)) break;
+    for (u32 spins = 1;; spins++) {
+      if (peer && at < call.bytes)
+        asm volatile("ld.volatile.v2.u64 {%0, %1}, [%4]; ld.volatile.v2.u64 {%2, %3}, [%5];"
+                     : "=l"(x), "=l"(y), "=l"(z), "=l"(w)
+                     : "l"(slot(call.own, at, place)), "l"(slot(call.own, at, place) + plane)
+                     : "memory");
+      if (__all_sync(~0u, (x ^ stamp | y ^ stamp | z ^ stamp | w ^ stamp) >> 32 == 0)) break;
+      if (spins % 256 == 0 && __any_sync(~0u, *call.failed)) break;
     }
     uint4 value = make_uint4(x, y, z, w);
 #pragma unroll 1

@@ -17,33 +17,45 @@ template <bool SKEWED, typename Word> __device__ inline Word fetch(const Word *a
 }
 
 // Unless `SKEWED`, both addresses are equally far from a multiple of the word's size.
-template <typename Word, bool SKEWED = false> __device__ void copy_words(Run run, u64 lane, u64 lanes) {
-  u64 head = min(run.bytes, -(u64)run.to % sizeof(Word));
+template <typename Word, bool SKEWED = false, typename Distance>
+__device__ void copy_words(Run run, u32 lane, u32 lanes, u32 fan, Distance distance) {
+  const int DEPTH = sizeof(Word) == 16 ? 4 : 8;
+  u64 head = min(run.bytes, -(u64)run.to & (run.bytes < 64 * LINE ? sizeof(Word) : LINE) - 1);
   u64 words = (run.bytes - head) / sizeof(Word);
-  Word *to = (Word *)(run.to + head);
   const Word *from = (const Word *)(run.from + head);
-  u64 i = lane;
 #pragma unroll 1
-  for (; i + 3 * lanes < words; i += 4 * lanes) {
-    Word a = fetch<SKEWED>(from + i), b = fetch<SKEWED>(from + i + lanes);
-    Word c = fetch<SKEWED>(from + i + 2 * lanes), d = fetch<SKEWED>(from + i + 3 * lanes);
-    to[i] = a, to[i + lanes] = b, to[i + 2 * lanes] = c, to[i + 3 * lanes] = d;
+  for (u64 i = lane; i < words; i += DEPTH * lanes) {
+    u32 left = min(words - i, (u64)DEPTH * lanes);
+    Word held[DEPTH] = {};
+#pragma unroll
+    for (u32 d = 0; d < DEPTH; d++)
+      if (d * lanes < left) held[d] = fetch<SKEWED>(from + i + d * lanes);
+#pragma unroll 1
+    for (u32 k = 0; k < fan; k++) {
+      Word *to = (Word *)(run.to + distance(k) + head) + i;
+#pragma unroll
+      for (u32 d = 0; d < DEPTH; d++)
+        if (d * lanes < left) to[d * lanes] = held[d];
+    }
   }
-#pragma unroll 1
-  for (; i < words; i += lanes) to[i] = fetch<SKEWED>(from + i);
   u64 body = words * sizeof(Word);
 #pragma unroll 1
-  for (i = lane; i < run.bytes - body; i += lanes) {
+  for (u64 i = lane; i < run.bytes - body; i += lanes) {
     u64 at = i < head ? i : i + body;
-    run.to[at] = run.from[at];
+#pragma unroll 1
+    for (u32 k = 0; k < fan; k++) run.to[distance(k) + at] = run.from[at];
   }
 }
 
-// `lanes` threads share the run.
-__device__ void copy_run(Run run, u64 lane, u64 lanes) {
+// `lanes` threads share the run. It has `fan` destinations, each at a multiple of 16 bytes from `run.to`.
+template <typename Distance> __device__ void copy_run(Run run, u32 lane, u32 lanes, u32 fan, Distance distance) {
   u64 skew = (u64)run.to ^ (u64)run.from;
-  if (skew % 16 == 0 && run.bytes >= 16) copy_words<uint4>(run, lane, lanes);
-  else if (skew % 8 == 0 && run.bytes >= 8) copy_words<u64>(run, lane, lanes);
-  else if (skew % 4 == 0) copy_words<u32>(run, lane, lanes);
-  else copy_words<u32, true>(run, lane, lanes);
+  if (skew % 16 == 0 && run.bytes >= 16) copy_words<uint4>(run, lane, lanes, fan, distance);
+  else if (skew % 8 == 0 && run.bytes >= 8) copy_words<u64>(run, lane, lanes, fan, distance);
+  else if (skew % 4 == 0) copy_words<u32>(run, lane, lanes, fan, distance);
+  else copy_words<u32, true>(run, lane, lanes, fan, distance);
+}
+
+__device__ void copy_run(Run run, u32 lane, u32 lanes) {
+  copy_run(run, lane, lanes, 1, [](u32) { return 0; });
 }

@@ -7,6 +7,9 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
+// A warp's store that fills only part of a line of memory is several times slower, so long work is cut at the lines of its output.
+const u32 LINE = 128;
+
 // In device memory. Kernels of one stream run in turn, so they all share it.
 struct Counters {
   u64 kernels;
@@ -49,6 +52,9 @@ __device__ inline void finish(const Signal &signal, u64 ticket) {
   *signal.finished = ticket;
   signal.counters->kernels = ticket;
 }
+
+// Where a kernel that starts early waits for the one before it; see src/cuda/early.rs.
+__device__ inline void follow() { asm volatile("// follow" ::: "memory"); }
 
 __device__ inline u64 thread_index() { return (u64)blockIdx.x * blockDim.x + threadIdx.x; }
 __device__ inline u64 thread_count() { return (u64)gridDim.x * blockDim.x; }

@@ -5,7 +5,7 @@
 use crate::gpu::Scratch;
 use crate::{Error, Region, Ticket};
 
-/// A copy that has been started: the piece, and its kernel.
+/// A copy that has been started: the piece, and its ticket.
 struct Flight {
     offset: usize,
     len: usize,
@@ -76,7 +76,7 @@ impl Conveyor {
         // SAFETY: the piece fits the buffer, which no kernel is using and which stays pinned until this one ends.
         let ticket = unsafe {
             host.copy_from_nonoverlapping(data.as_ptr(), len);
-            self.region.unpack(offset, device, len)?
+            self.region.unpack(offset, device, len, true)?
         };
         self.flights[self.turn] = Some(Flight { offset, len, ticket });
         if offset + len == self.region.bytes() { self.land(self.turn) } else { Ok(()) }

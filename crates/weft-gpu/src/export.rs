@@ -41,24 +41,27 @@ impl Live {
 /// allocation turns up, and peers unmap what has gone before they map that.
 #[derive(Default)]
 pub(crate) struct Exported {
-    allocations: FxHashMap<u64, Allocation>,
+    allocations: FxHashMap<u64, (Allocation, Handle)>,
     live: Live,
     since_look: usize,
 }
 
 impl Exported {
-    pub(crate) fn add(&mut self, allocation: &Allocation, context: &dyn Context) -> Live {
-        if self.allocations.insert(allocation.id, *allocation).is_none() {
-            self.live = self.live.with(allocation.id);
-            self.since_look += 1;
-            // With very many allocations it looks less often, which keeps the cost of each constant.
-            if self.since_look * 64 >= self.allocations.len() {
-                self.since_look = 0;
-                self.allocations.retain(|_, known| context.still_has(known));
-                self.live = self.allocations.keys().copied().fold(Live::default(), Live::with);
-            }
+    pub(crate) fn add(&mut self, allocation: &Allocation, context: &dyn Context) -> Option<(Handle, Live)> {
+        if let Some(&(_, handle)) = self.allocations.get(&allocation.id) {
+            return Some((handle, self.live));
         }
-        self.live
+        let handle = context.export(allocation.base).ok()?;
+        self.allocations.insert(allocation.id, (*allocation, handle));
+        self.live = self.live.with(allocation.id);
+        self.since_look += 1;
+        // With very many allocations it looks less often, which keeps the cost of each constant.
+        if self.since_look * 64 >= self.allocations.len() {
+            self.since_look = 0;
+            self.allocations.retain(|_, (known, _)| context.still_has(known));
+            self.live = self.allocations.keys().copied().fold(Live::default(), Live::with);
+        }
+        Some((handle, self.live))
     }
 }
 

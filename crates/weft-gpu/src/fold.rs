@@ -130,7 +130,7 @@ impl Reducer {
             takers: outputs.len() as u32,
             shape: shape.number(),
             reducer: self,
-            unit: (16 - 16 % self.format.size()) as u32,
+            size: self.format.size() as u32,
             is_plain_sum: false,
         };
         for (rank, &input) in inputs.iter().enumerate() {
@@ -143,9 +143,6 @@ impl Reducer {
             && shape != Shape::Scan
             && fold.places <= 8
             && addresses % self.format.size() == 0;
-        if fold.is_plain_sum && addresses % 16 != 0 {
-            fold.unit = self.format.size() as u32;
-        }
         Work::Fold(Box::new(fold))
     }
 }
@@ -198,8 +195,8 @@ pub struct Fold {
     pub(crate) takers: u32,
     pub(crate) shape: u32,
     pub(crate) reducer: Reducer,
-    /// The bytes that a thread takes at once.
-    pub(crate) unit: u32,
+    /// Of an element.
+    pub(crate) size: u32,
     /// Whether it has a kernel of its own. Kernels do not see this.
     pub(crate) is_plain_sum: bool,
 }

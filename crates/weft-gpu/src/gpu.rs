@@ -148,8 +148,7 @@ impl Gpu {
         if !shareable || len > self.card.memory / IMPORT_SHARE {
             return None;
         }
-        let handle = self.context.export(base).ok()?;
-        let live = lock(&self.exported).add(allocation, &*self.context);
+        let (handle, live) = lock(&self.exported).add(allocation, &*self.context)?;
         Some(Export { handle, owner: self.owner, id, base, len, offset: 0, kind: Export::BUFFER, live })
     }
 

@@ -109,7 +109,7 @@ impl Region {
         ticket.wait().map(|()| true)
     }
 
-    /// Starts to copy to GPU memory. `far` says that `to` is on another GPU.
+    /// Starts to copy to memory that the GPU can reach. `far` says that it is another GPU's, or the host's.
     ///
     /// # Safety
     /// This GPU can write `len` bytes at `to` until the ticket is done.
@@ -118,13 +118,13 @@ impl Region {
         unsafe { self.start(Direction::Pack, offset, to, len, far, &self.gpu.scratch()) }
     }
 
-    /// Starts to copy from GPU memory.
+    /// The same from such memory.
     ///
     /// # Safety
     /// This GPU can read `len` bytes at `from` until the ticket is done.
-    pub unsafe fn unpack(&self, offset: usize, from: u64, len: usize) -> Result<Ticket, Error> {
+    pub unsafe fn unpack(&self, offset: usize, from: u64, len: usize, far: bool) -> Result<Ticket, Error> {
         // SAFETY: by the caller's contract.
-        unsafe { self.start(Direction::Unpack, offset, from, len, false, &self.gpu.scratch()) }
+        unsafe { self.start(Direction::Unpack, offset, from, len, far, &self.gpu.scratch()) }
     }
 
     /// Copies to host memory, and waits.
@@ -247,16 +247,19 @@ impl Region {
         scratch: &Scratch,
     ) -> Result<Ticket, Error> {
         // Managed memory may be on the host just now.
-        let far = far || (direction == Direction::Unpack && !self.allocation.shareable);
+        let writes_far = if direction == Direction::Pack { far } else { !self.allocation.shareable };
+        let manner = Manner::whole(writes_far);
         let run = |own, packed, bytes: usize| match direction {
             Direction::Pack => Run { to: packed, from: own, bytes: bytes as u64 },
             Direction::Unpack => Run { to: own, from: packed, bytes: bytes as u64 },
         };
         if let Some(address) = self.run(offset, len)? {
+            let run = run(address, packed, len);
+            let work = if run.suits_engine(far) { Work::Engine(run) } else { Work::Copy(run) };
             // SAFETY: the caller vouches for one side, and the region's maker for the other.
-            return unsafe { self.gpu.launch(&Work::Copy(run(address, packed, len)), Manner::whole(far)) };
+            return unsafe { self.gpu.launch(&work, manner) };
         }
-        let mut table = Table { gpu: &self.gpu, scratch, far, count: 0, bytes: 0 };
+        let mut table = Table { gpu: &self.gpu, scratch, manner, count: 0, bytes: 0 };
         let (mut next, mut last) = (packed, Ok(None));
         self.layout.strides(self.first + offset, len, |Stride { at, len, step, count }| {
             let (start, packed) = (self.base.wrapping_add_signed(at as i64), next);
@@ -269,7 +272,7 @@ impl Region {
                 let (first, lane_bits) = (run(start, packed, len), lane_bits(len as u64));
                 let rows = Rows { first, to_step, from_step, count: count as u64, lane_bits };
                 // SAFETY: as for the dense copy.
-                last = unsafe { self.gpu.launch(&Work::Rows(rows), Manner::whole(far)) }.map(Some);
+                last = unsafe { self.gpu.launch(&Work::Rows(rows), manner) }.map(Some);
                 return;
             }
             let pieces =
@@ -301,7 +304,7 @@ fn bounces(len: usize) -> impl Iterator<Item = (usize, usize)> {
 struct Table<'a> {
     gpu: &'a Gpu,
     scratch: &'a Scratch,
-    far: bool,
+    manner: Manner,
     count: usize,
     bytes: u64,
 }
@@ -326,7 +329,7 @@ impl Table<'_> {
         let lane_bits = lane_bits(bytes / count.max(1));
         let list = List { runs: self.scratch.device + Scratch::BOUNCE as u64, count, lane_bits };
         // SAFETY: `push` was promised valid runs, and the table stays as it is during the wait.
-        let ticket = unsafe { self.gpu.launch(&Work::List(list), Manner::whole(self.far))? };
+        let ticket = unsafe { self.gpu.launch(&Work::List(list), self.manner)? };
         ticket.wait()?;
         Ok(ticket)
     }

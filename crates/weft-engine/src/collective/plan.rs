@@ -180,6 +180,12 @@ pub fn distances(limit: u32) -> impl DoubleEndedIterator<Item = u32> + ExactSize
     (0..limit.next_power_of_two().ilog2()).map(|level| 1 << level)
 }
 
+/// Where the data of the aligned range of `count` members around `member` meets: at `root` if that is one of
+/// them, and else at the first. `count` is a power of two.
+pub fn collector(member: u32, count: u32, root: u32) -> u32 {
+    if member ^ root < count { root } else { member & !(count - 1) }
+}
+
 /// One place for each rank.
 #[derive(Clone, Copy)]
 pub enum Places<'a> {

@@ -6,7 +6,7 @@
 //! floating-point result has the same bits whatever the count, the algorithm or the receiving rank.
 //! Over several nodes there is one such tree in each node, and one over the nodes.
 
-use super::plan::{Place, Places, Plan, distances};
+use super::plan::{Place, Places, Plan, collector, distances};
 
 /// From this length each rank combines only a share of the data, at the price of twice the rounds.
 const SHARED_WORK: usize = 16 << 10;
@@ -215,11 +215,8 @@ impl Plan {
         let tree = Tree::new(self.size, root);
         let shared = tree.leaves > 2 && input.len >= SHARED_WORK;
         let (leaf, root_leaf) = (tree.leaf(self.rank), tree.leaf(root));
-        // The leaf that holds the sum of the `count` leaves around `leaf`.
-        let collector =
-            |leaf: u32, count: u32| if leaf ^ root_leaf < count { root_leaf } else { leaf & !(count - 1) };
         let only_sends = tree.holder(leaf) != self.rank
-            || !shared && tree.twin(self.rank).is_none() && collector(leaf, 2) != leaf;
+            || !shared && tree.twin(self.rank).is_none() && collector(leaf, 2, root_leaf) != leaf;
         let sum = output.unwrap_or_else(|| self.scratch(if only_sends { 0 } else { input.len }));
         let Some((_, mut data)) = self.pair_up(tree, input, sum) else { return };
         if shared {
@@ -235,8 +232,8 @@ impl Plan {
             return;
         }
         for distance in distances(tree.leaves) {
-            let partner = tree.holder(collector(leaf ^ distance, distance));
-            if collector(leaf, 2 * distance) != leaf {
+            let partner = tree.holder(collector(leaf ^ distance, distance, root_leaf));
+            if collector(leaf, 2 * distance, root_leaf) != leaf {
                 return self.send(partner, data);
             }
             self.fold(partner, data, sum);

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::plan::{Place, Places, Plan, distances};
+use super::plan::{Place, Places, Plan, collector, distances};
 
 /// Up to this many ranks, the root talks to each itself.
 const DIRECT_RANKS: u32 = 32;
@@ -23,17 +23,19 @@ struct Branch {
 
 impl Branch {
     fn new(plan: &Plan, root: u32, block: usize) -> Self {
-        let collector = |rank: u32, count: u32| if rank ^ root < count { root } else { rank & !(count - 1) };
         let mut branch =
             Self { children: Vec::new(), parent: None, bundle: 1 << (BUNDLE / block.max(1)).max(1).ilog2() };
         for count in distances(plan.size) {
-            let (above, sibling) = (collector(plan.rank, 2 * count), (plan.rank ^ count) & !(count - 1));
+            let (above, sibling) =
+                (collector(plan.rank, 2 * count, root), (plan.rank ^ count) & !(count - 1));
             if above != plan.rank {
                 branch.parent = Some(above);
                 break;
             }
             if sibling < plan.size {
-                branch.children.push((collector(sibling, count), sibling..plan.size.min(sibling + count)));
+                branch
+                    .children
+                    .push((collector(sibling, count, root), sibling..plan.size.min(sibling + count)));
             }
         }
         branch

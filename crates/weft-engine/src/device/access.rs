@@ -26,7 +26,7 @@ fn copy_with_gaps(from: &Region, to: &Region) -> Result<bool, weft_gpu::Error> {
         // SAFETY: the lease has room for the part, and is held until each kernel has ended.
         unsafe {
             from.pack(offset, lease.address(), len, false)?.wait()?;
-            to.unpack(offset, lease.address(), len)?.wait()?;
+            to.unpack(offset, lease.address(), len, false)?.wait()?;
         }
     }
     Ok(true)
@@ -75,8 +75,9 @@ impl Core {
         let address = import.address().wrapping_add_signed((remote.offset + start) as i64);
         Some(self.start_copy(peer, cookie).inspect(|&request| {
             // SAFETY: the run lies in the part, and the mapping is held while the kernel is watched.
-            let ticket =
-                unsafe { if is_put { own.pack(0, address, len, far) } else { own.unpack(0, address, len) } };
+            let ticket = unsafe {
+                if is_put { own.pack(0, address, len, far) } else { own.unpack(0, address, len, far) }
+            };
             self.watch(ticket, vec![import], Then::Access(peer, request));
         }))
     }

@@ -95,6 +95,14 @@ pub(super) struct KernelNode {
     pub extra: usize,
 }
 
+impl KernelNode {
+    /// It points to `arguments`, which must outlive its use.
+    pub(super) fn new(function: Object, [blocks, threads]: [u32; 2], arguments: &[*const c_void]) -> Self {
+        let (grid, block) = ([blocks, 1, 1], [threads, 1, 1]);
+        Self { function, grid, block, shared_bytes: 0, arguments: arguments.as_ptr(), extra: 0 }
+    }
+}
+
 /// `CUlaunchConfig`, whose attribute is an id and then a value.
 #[repr(C)]
 pub(super) struct LaunchConfig<'a> {

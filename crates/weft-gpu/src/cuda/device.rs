@@ -45,7 +45,7 @@ pub(crate) struct CudaDevice {
     pub(super) number: u32,
     card: Card,
     multiprocessors: u32,
-    starts_early: bool,
+    pub(super) starts_early: bool,
     replays: Mutex<Replays<Launch>>,
 }
 
@@ -329,7 +329,7 @@ impl Device for CudaDevice {
     unsafe fn launch(
         &self,
         kernel: Function,
-        [blocks, threads]: [u32; 2],
+        shape: [u32; 2],
         arguments: &[u64],
         stream: Stream,
         crowded: bool,
@@ -337,15 +337,7 @@ impl Device for CudaDevice {
         let mut values = [0; MOST_ARGUMENTS];
         values[..arguments.len()].copy_from_slice(arguments);
         let places = values.each_ref().map(|value| std::ptr::from_ref(value).cast::<c_void>());
-        let (grid, block) = ([blocks, 1, 1], [threads, 1, 1]);
-        let node = KernelNode {
-            function: kernel,
-            grid,
-            block,
-            shared_bytes: 0,
-            arguments: places.as_ptr(),
-            extra: 0,
-        };
+        let node = KernelNode::new(kernel, shape, &places);
         // SAFETY: by the caller's contract.
         self.enter(|api| unsafe {
             if fetch(|out| api.cuStreamIsCapturing(stream, out))? != 0 {
@@ -356,9 +348,7 @@ impl Device for CudaDevice {
             // A graph's launches run in turn, so none may be shared by threads' own default streams. And a launch
             // may wait for room in its stream, which must not hold up another thread's.
             match self.replays.try_lock().ok().filter(|_| stream != PER_THREAD_STREAM) {
-                Some(mut replays) => {
-                    replays.launch(api, (kernel, [blocks, threads], values, stream), &node, stream)
-                }
+                Some(mut replays) => replays.launch(api, (kernel, shape, values, stream), &node, stream),
                 None => replay::launch(api, &node, stream),
             }
         })

@@ -5,17 +5,18 @@
 
 use std::ffi::{CStr, CString};
 
-use super::api::{Api, KernelNode, LaunchConfig, Object, fetch};
+use super::api::{Api, KernelNode, LaunchConfig, MPS_ENABLED, Object, fetch};
 use crate::Error;
 
 const MAJOR_CAPABILITY: u32 = 75;
 const HOPPER: u32 = 9;
 const PROGRAMMATIC_SERIALIZATION: u64 = 6;
 
+/// A graph can hold such a launch from CUDA 12.3 on, which is also the first to report MPS.
 pub(super) fn is_possible(api: &Api, device: u32) -> bool {
     // SAFETY: the call only fills the place that it is given.
-    fetch(|out| unsafe { api.cuDeviceGetAttribute(out, MAJOR_CAPABILITY, device) })
-        .is_ok_and(|major| major >= HOPPER)
+    let ask = |attribute| fetch(|out| unsafe { api.cuDeviceGetAttribute(out, attribute, device) });
+    ask(MAJOR_CAPABILITY).is_ok_and(|major| major >= HOPPER) && ask(MPS_ENABLED).is_ok()
 }
 
 /// The PTX with the wait in each place that is marked for it, if any is. PTX for older GPUs cannot hold it.

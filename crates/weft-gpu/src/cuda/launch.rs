@@ -9,7 +9,7 @@ use super::api::{Api, KernelNode, Object, fetch};
 use super::replay::Replays;
 use crate::Error;
 use crate::fold::Format;
-use crate::kernel::{Manner, Work};
+use crate::kernel::{Manner, Run, Work};
 
 /// Each module and its kernels. A program that only sends does not wait for the driver to compile reductions.
 pub(super) const MODULES: [(&str, &[&CStr]); 2] = [
@@ -28,6 +28,7 @@ const BLOCK: u64 = 256;
 /// Work that keeps to a share has one block of up to this many threads for each of its multiprocessors.
 /// A reduction has the registers for no more.
 const WIDE_BLOCK: u64 = 768;
+const MOST_WAVES: u64 = 10;
 const SHARED_MEMORY: u64 = 48 << 10;
 
 /// `Signal` in `kernels/signal.cuh`.
@@ -67,10 +68,12 @@ impl Launch {
         let (mut parts, mut column) = (1, 0);
         let (name, argument, threads): (_, *const c_void, _) = match work {
             Work::Copy(run) => (c"copy_one", from_ref(run).cast(), run.bytes.div_ceil(16)),
+            // A kernel with nothing to do reports the engine's end.
+            Work::Engine(_) => (c"copy_one", from_ref(const { &Run::new(0, 0, 0) }).cast(), 0),
             Work::List(list) => (c"copy_list", from_ref(list).cast(), list.count << list.lane_bits),
             Work::Rows(rows) => (c"copy_rows", from_ref(rows).cast(), rows.count << rows.lane_bits),
             Work::Runs(runs) => {
-                let tiles = runs.longest.div_ceil(64 * BLOCK) * u64::from(runs.count);
+                let tiles = runs.longest.div_ceil(64 * BLOCK) * u64::from(runs.count / runs.fan);
                 (c"copy_runs", from_ref(&**runs).cast(), tiles * BLOCK)
             }
             Work::Fold(fold) => {
@@ -83,17 +86,20 @@ impl Launch {
                 };
                 parts = fold.parts().into();
                 column = if fold.is_plain_sum { 0 } else { 16 * u64::from(fold.places) };
-                (name, from_ref(&**fold).cast(), fold.bytes.div_ceil(fold.unit.into()))
+                (name, from_ref(&**fold).cast(), fold.bytes.div_ceil(16))
             }
         };
         let (most, widest) = if share < 100 {
             ((multiprocessors * u64::from(share) / 100).max(1), WIDE_BLOCK)
-        } else if let Work::Runs(_) | Work::Fold(_) = work {
-            // These give each block long stretches, so all blocks must run at once.
-            (3 * multiprocessors, BLOCK)
         } else {
-            // Each block pays to report its end, so more of them only help once there is much to move.
-            ((threads / (BLOCK * multiprocessors * 4)).clamp(4, 32) * multiprocessors, BLOCK)
+            // Each block pays to report its end, so more waves of them only help once there is much to move.
+            let (resident, rounds) = match work {
+                Work::Fold(_) => (3, 16),
+                Work::Runs(_) => (3, 4),
+                _ => (4, 4),
+            };
+            let wave = resident * multiprocessors;
+            ((threads * parts / (BLOCK * wave * rounds)).clamp(1, MOST_WAVES) * wave, BLOCK)
         };
         let widest = widest.min(SHARED_MEMORY / column.max(1) / WARP * WARP);
         let block = (threads * parts / most).max(BLOCK).min(threads).next_power_of_two().clamp(WARP, widest);
@@ -139,7 +145,12 @@ impl Launcher {
         let launch = Launch::new(&signal, work, self.multiprocessors, manner.share);
         let kernel = launch.node(self.function(launch.name)?);
         // SAFETY: the caller vouches for the memory, and nobody captures our stream.
-        unsafe { self.replays.launch(self.api, (work.clone(), manner), &kernel, self.stream)? };
+        unsafe {
+            if let &Work::Engine(Run { to, from, bytes }) = work {
+                self.api.cuMemcpyAsync(to, from, bytes as usize, self.stream)?;
+            }
+            self.replays.launch(self.api, (work.clone(), manner), &kernel, self.stream)?;
+        }
         self.started += 1;
         Ok(self.started)
     }

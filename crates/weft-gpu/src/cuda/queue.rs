@@ -13,11 +13,11 @@ use super::api::*;
 use super::context::CudaContext;
 use super::device::CudaDevice;
 use super::launch::{self, Launch, MODULES};
-use super::replay;
+use super::{early, replay};
 use crate::Error;
 use crate::device::{Device, Function, GRAIN, Module, Reach, Stream};
 use crate::driver::{Allocation, Card, Sharing};
-use crate::kernel::Work;
+use crate::kernel::{Run, Work};
 use crate::ordered::{Event, Flags, Queue, Step};
 use crate::path::Link;
 
@@ -86,19 +86,19 @@ impl CudaQueue {
     }
 
     /// # Safety
-    /// As for [`Queue::enqueue`], and `argument` is the kernel's only one.
+    /// As for [`Queue::enqueue`], `argument` is the kernel's only one, and it starts with `follow`.
     unsafe fn start<T>(
         &self,
         name: &CStr,
         argument: &T,
-        [blocks, threads]: [u32; 2],
+        shape: [u32; 2],
         stream: Stream,
     ) -> Result<(), Error> {
-        let (kernel, arguments) = (self.kernels[name], [from_ref(argument).cast::<c_void>()]);
+        let arguments = [from_ref(argument).cast::<c_void>()];
+        let kernel = KernelNode::new(self.kernels[name], shape, &arguments);
+        let launch = if self.device.starts_early { early::launch } else { replay::launch };
         // SAFETY: by the caller's contract.
-        self.device.enter(|api| unsafe {
-            api.cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, stream, arguments.as_ptr(), 0)
-        })
+        self.device.enter(|api| unsafe { launch(api, &kernel, stream) })
     }
 
     /// Reserves addresses for `fill` to map.
@@ -189,6 +189,9 @@ impl Queue for CudaQueue {
         unsafe {
             match step {
                 Step::Signals(signals) => self.device.signal(signals, stream),
+                &Step::Work(Work::Engine(Run { to, from, bytes })) => {
+                    self.device.copy(to, from, bytes as usize, stream)
+                }
                 Step::Work(work) => self.launch(work, 0, stream),
                 Step::Unless(cancelled, work) => self.launch(work, *cancelled, stream),
                 Step::Exchange(call) => self.start(c"exchange", &**call, call.shape(), stream),

@@ -13,7 +13,7 @@ pub(super) unsafe fn run(work: &Work, resolve: impl Fn(u64, u64) -> *mut u8) {
         let copy =
             |Run { to, from, bytes }| resolve(to, bytes).copy_from(resolve(from, bytes), bytes as usize);
         match work {
-            Work::Copy(run) => copy(*run),
+            Work::Copy(run) | Work::Engine(run) => copy(*run),
             Work::List(list) => {
                 let runs = resolve(list.runs, list.count * size_of::<Run>() as u64).cast::<Run>();
                 (0..list.count as usize).for_each(|index| copy(runs.add(index).read()));

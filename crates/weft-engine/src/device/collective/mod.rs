@@ -303,7 +303,8 @@ impl Core {
                     return self.end_round(key, len);
                 };
                 // SAFETY: a round fits the lease, which is held until the collective ends.
-                let ticket = unsafe { output.unpack(written, lease.address() + start as u64, end - start) };
+                let ticket =
+                    unsafe { output.unpack(written, lease.address() + start as u64, end - start, false) };
                 return self.watch(ticket, Vec::new(), Then::Collective(key, Kernel::EmptyingStaging(len)));
             }
             Way::Disagreed => Error::Disagreement { what: text.into(), overflows: false },

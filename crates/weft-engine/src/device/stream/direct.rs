@@ -100,7 +100,7 @@ impl Planner {
         // Peers may still be reading what an earlier call left in the slots.
         let waits =
             [0, 1].into_iter().filter(|_| offset == 0).flat_map(|slot| self.writing(slot, call.pattern).0);
-        let before = guarded(0, waits.collect(), load(given, len, call.arithmetic), vec![]);
+        let before = guarded(0, waits.collect(), load(given, len, call.arithmetic, false), vec![]);
         before
             .into_iter()
             .chain(steps)

@@ -78,7 +78,7 @@ impl Engine {
         let loans = if size == 1 || on_host { None } else { self.open_loans(comm, &*queue)? };
 
         let (used, group) = (if size == 1 { 0 } else { len }, comm.group().clone());
-        let planner = Planner::new(rank, (staging, len), board, choice.concurrent, on_host);
+        let planner = Planner::new(rank, (staging, len), board, choice);
         let lends_all = choice.path == Path::SameGpu && settings.zero_copy == Switch::On;
         let shared =
             Shared { segment, rank, group, aborting: false.into(), choice, loans: loans.into(), lends_all };

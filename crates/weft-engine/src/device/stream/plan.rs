@@ -7,6 +7,7 @@
 use weft_gpu::fold::Shape;
 use weft_gpu::kernel::{Run, Work};
 use weft_gpu::ordered::{Mailboxes, Scale, Signal, Step};
+use weft_gpu::path::{Choice, Path};
 
 use super::board::State::{Empty, Full};
 use super::board::{Board, CHANNELS, Channel, Flag, SLOTS};
@@ -31,8 +32,7 @@ pub struct Planner {
     pub slot_len: u64,
     mailboxes: Mailboxes,
     pub board: u64,
-    /// Whether every rank's kernels run at the same time as the others'.
-    concurrent: bool,
+    choice: Choice,
     /// The most bytes for which kernels wait for each other in mailboxes.
     longest_exchange: u64,
     /// How many slots each channel has used.
@@ -51,44 +51,45 @@ pub fn guarded(lane: usize, waits: Vec<Signal>, work: Vec<Step>, stores: Vec<Sig
     steps.filter(|step| !is_empty(step)).map(|step| (lane, step)).collect()
 }
 
-/// Copies runs, given as destination and source, and scales them if the reduction says so.
-pub fn load(runs: impl Iterator<Item = (u64, u64)>, bytes: u64, arithmetic: Option<Arithmetic>) -> Vec<Step> {
+/// Copies runs, given as destination and source, and scales them if the reduction says so. If they are `far`,
+/// one end is on the host.
+pub fn load(
+    runs: impl Iterator<Item = (u64, u64)>,
+    bytes: u64,
+    arithmetic: Option<Arithmetic>,
+    far: bool,
+) -> Vec<Step> {
     match arithmetic.filter(|it| it.before != Scale::None) {
         Some(it) => {
             let scale = |(to, from)| it.reducer().work(Shape::Whole, &[from], &[to], bytes, it.before);
             runs.map(scale).map(Step::Work).collect()
         }
-        None => copies(runs.map(|(to, from)| Run::new(to, from, bytes))),
+        None => transfers(runs.map(|(to, from)| (Run::new(to, from, bytes), far))),
     }
 }
 
-fn copies(runs: impl IntoIterator<Item = Run>) -> Vec<Step> {
-    Work::copies(runs).into_iter().map(Step::Work).collect()
+fn transfers(runs: impl IntoIterator<Item = (Run, bool)>) -> Vec<Step> {
+    Work::transfers(runs).into_iter().map(Step::Work).collect()
 }
 
 /// A call that involves no other rank.
 pub fn local(call: &Call) -> Phase {
     let runs = (call.bytes != 0).then_some((call.receive, call.send));
-    guarded(0, vec![], load(runs.into_iter(), call.bytes, call.arithmetic), vec![])
+    guarded(0, vec![], load(runs.into_iter(), call.bytes, call.arithmetic, false), vec![])
 }
 
 impl Planner {
-    /// Each rank has `len` bytes of staging, which are on its GPU unless `on_host`.
-    pub fn new(
-        rank: usize,
-        (staging, len): (Vec<u64>, u64),
-        board: u64,
-        concurrent: bool,
-        on_host: bool,
-    ) -> Self {
+    /// Each rank has `len` bytes of staging, which are on its GPU unless the path is the host's.
+    pub fn new(rank: usize, (staging, len): (Vec<u64>, u64), board: u64, choice: Choice) -> Self {
         let mailboxes = Mailboxes {
             addresses: staging.iter().map(|base| base + len / 2).collect(),
             len: (len / 8).min(Mailboxes::LARGEST),
             failed: board + Board::FAILED,
         };
-        let longest_exchange = if concurrent && !on_host { mailboxes.capacity() } else { 0 };
+        let longest_exchange =
+            if choice.concurrent && choice.path != Path::Host { mailboxes.capacity() } else { 0 };
         let (slot_len, turns) = (len / 2 / SLOTS as u64, vec![0; CHANNELS]);
-        Self { rank, staging, slot_len, mailboxes, board, concurrent, longest_exchange, turns }
+        Self { rank, staging, slot_len, mailboxes, board, choice, longest_exchange, turns }
     }
 
     /// Where kernels see whether the group has failed.
@@ -102,6 +103,16 @@ impl Planner {
 
     pub fn others(&self) -> impl Iterator<Item = usize> {
         (0..self.size()).filter(|&rank| rank != self.rank)
+    }
+
+    /// Whether a rank's staging may lie outside this rank's GPU.
+    pub fn is_far(&self, rank: usize) -> bool {
+        self.choice.path == Path::Host || self.choice.path != Path::SameGpu && rank != self.rank
+    }
+
+    /// All ranks from this one on, so that ranks which read each in turn do not all start at the same.
+    fn rotation(&self) -> impl Iterator<Item = usize> {
+        (self.rank..self.size()).chain(0..self.rank)
     }
 
     fn next_slot(&mut self, channel: Channel) -> usize {
@@ -166,7 +177,8 @@ impl Planner {
         let size = self.size() as u64;
         let allreduce = call.arithmetic.filter(|_| call.pattern == Pattern::Allgather);
         // Ranks that take turns on a GPU pay more for another round than for reading everything.
-        let shared = allreduce.filter(|_| self.concurrent && size > 2 && call.bytes >= SHORTEST_SHARED);
+        let shared =
+            allreduce.filter(|_| self.choice.concurrent && size > 2 && call.bytes >= SHORTEST_SHARED);
         let room = if call.pattern.deals() { self.slot_len / size / LINE * LINE } else { self.slot_len };
         let mut phases = Vec::new();
         for piece in pieces(call.bytes, room) {
@@ -188,7 +200,7 @@ impl Planner {
         let own = self.slot(self.rank, slot);
         let runs = blocks.map(|block| (own + block * room, call.send + block * call.bytes + offset));
         let (waits, stores) = self.writing(slot, call.pattern);
-        guarded(0, waits, load(runs, len, call.arithmetic), stores)
+        guarded(0, waits, load(runs, len, call.arithmetic, self.is_far(self.rank)), stores)
     }
 
     fn take(&self, call: &Call, slot: usize, room: u64, (offset, len): (u64, u64)) -> Phase {
@@ -204,8 +216,9 @@ impl Planner {
                 let place = |rank: usize| output + rank as u64 * stride;
                 let is_in_place =
                     |rank| rank == self.rank && place(rank) == call.send + block * call.bytes + offset;
-                let givers = (0..self.size()).filter(|&rank| call.pattern.gives(rank) && !is_in_place(rank));
-                copies(givers.map(|rank| Run::new(place(rank), self.staging[rank] + within, len)))
+                let givers = self.rotation().filter(|&rank| call.pattern.gives(rank) && !is_in_place(rank));
+                let run = |rank| Run::new(place(rank), self.staging[rank] + within, len);
+                transfers(givers.map(|rank| (run(rank), self.is_far(rank))))
             }
         };
         let (waits, stores) = self.reading(slot, call.pattern);
@@ -228,11 +241,12 @@ impl Planner {
         let (read, write) = (self.reading(slot, call.pattern), self.writing(next, call.pattern));
         let reduce =
             guarded(0, [read.0, write.0].concat(), own.into_iter().collect(), [write.1, read.1].concat());
-        let runs = shares()
-            .enumerate()
-            .map(|(rank, (start, len))| Run::new(call.receive + offset + start, self.slot(rank, next), len));
+        let runs = self.rotation().filter_map(|rank| {
+            let (start, len) = shares().nth(rank)?;
+            Some((Run::new(call.receive + offset + start, self.slot(rank, next), len), self.is_far(rank)))
+        });
         let (waits, stores) = self.reading(next, call.pattern);
-        [reduce, guarded(0, waits, copies(runs), stores)]
+        [reduce, guarded(0, waits, transfers(runs), stores)]
     }
 
     pub fn channel(&self, pattern: Pattern) -> Channel {
@@ -272,7 +286,8 @@ impl Planner {
                 let round = lanes[lane].1 / SLOTS;
                 lanes[lane].1 += 1;
                 phases.resize_with(phases.len().max(2 * round + 2), Phase::new);
-                let steps = guarded(lane, vec![flag.wait(before)], copies([run]), vec![flag.set(after)]);
+                let copy = transfers([(run, self.is_far(from))]);
+                let steps = guarded(lane, vec![flag.wait(before)], copy, vec![flag.set(after)]);
                 phases[2 * round + half].extend(steps);
             }
         }

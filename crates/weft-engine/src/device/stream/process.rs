@@ -24,12 +24,13 @@ pub(super) fn leave(state: &Arc<Mutex<State>>) {
     lock(&MEMBERS).retain(|member| !Arc::ptr_eq(&member.state, state));
 }
 
-/// The staging for a new group on a GPU: half of what the others have left of `budget`.
+/// The staging for a new group on a GPU: half of `budget` for the first, and for each other a quarter of what is
+/// left, but at least the least that the driver allocates.
 ///
 /// Groups cannot use the same memory, since each must advance whatever the others wait for.
 pub(super) fn staging_left(card: u128, budget: u64) -> u64 {
     let used = lock(&MEMBERS).iter().filter(|member| member.card == card).map(|member| member.staging).sum();
-    (budget.saturating_sub(used) / 2 / GRAIN as u64).max(1) * GRAIN as u64
+    (budget.saturating_sub(used) / if used == 0 { 2 } else { 4 } / GRAIN as u64).max(1) * GRAIN as u64
 }
 
 /// Runs `work` only if no group has an operation unfinished, and lets none start meanwhile.

@@ -29,8 +29,8 @@ impl Route {
     /// How data goes, and why, given whether any other route was considered.
     fn text(self, is_only: bool) -> &'static str {
         match self {
-            Self::Pull => "one kernel of the receiver's, from the sender's mapped buffer",
-            Self::Push => "one kernel of the sender's, to the receiver's mapped buffer",
+            Self::Pull => "one copy by the receiver, from the sender's mapped buffer",
+            Self::Push => "one copy by the sender, to the receiver's mapped buffer",
             Self::GpuStaging => "through staging on the GPU, because neither buffer can be mapped",
             Self::HostStaging if is_only => {
                 "through the host, because a buffer is there or the ranks take turns"
@@ -136,10 +136,10 @@ impl Core {
 
     fn pull(&mut self, id: RequestId) -> Option<()> {
         let Incoming { source, into, under_way, .. } = self.incoming(id);
-        let into = into.as_ref()?;
-        let import = into.gpu().import(source.as_ref()?.export()?)?;
+        let (into, source) = (into.as_ref()?, source.as_ref()?);
+        let (import, far) = (into.gpu().import(source.export()?)?, source.card != CardId::of(into.gpu()));
         // SAFETY: the sender lends at least this much until it is released, and the mapping is held meanwhile.
-        let ticket = unsafe { into.unpack(0, import.address(), into.bytes()) };
+        let ticket = unsafe { into.unpack(0, import.address(), into.bytes(), far) };
         *under_way = 1;
         self.watch(ticket, vec![import], Then::Transfer(id, Kernel::Landing(0)));
         Some(())
@@ -202,7 +202,7 @@ impl Core {
             (Verdict::FAILED, ..) => Err(Error::Device("the sender could not read its buffer".into())),
             (Verdict::DONE, Some(lease), Some(into)) if !incoming.target.is_host() => {
                 // SAFETY: the part lies in our lease, which is held until it has landed.
-                let ticket = unsafe { into.unpack(offset, lease.address() + place as u64, len) };
+                let ticket = unsafe { into.unpack(offset, lease.address() + place as u64, len, false) };
                 return self.watch(ticket, Vec::new(), Then::Transfer(id, Kernel::Landing(offset)));
             }
             (Verdict::DONE, Some(lease), into) => {

@@ -148,11 +148,13 @@ impl Relay {
                     given.map(|block| (staged(0, block), call.send + block * call.bytes + at)),
                     len,
                     call.arithmetic,
+                    true,
                 ),
                 load(
                     taken.map(|block| (call.receive + block * call.bytes + at, staged(1, block))),
                     len,
                     after,
+                    true,
                 ),
             ]
         };
@@ -162,7 +164,7 @@ impl Relay {
 
     pub fn messages(&self, calls: Vec<Call>, is_captured: bool) -> Vec<Phase> {
         let ([sent, received], mut rounds) = (message_rounds(&calls), Vec::new());
-        let copy = |to, from, len| load([(to, from)].into_iter(), len, None);
+        let copy = |to, from, len| load([(to, from)].into_iter(), len, None, true);
         for (index, at, len) in sent {
             rounds.push([
                 copy(self.pinned + area(rounds.len() % SLOTS, 0), calls[index].send + at, len),
