@@ -12,7 +12,7 @@ pub mod spawn;
 mod talk;
 pub mod wire;
 
-use std::io::{self, Write};
+use std::io;
 
 use client::Client;
 use foreign::Foreign;
@@ -146,9 +146,11 @@ impl Job {
     }
 }
 
+/// The exit status for an abort's code. Only the low byte reaches the shell, and 256 must not look like success.
+pub fn exit_status(code: i32) -> u8 {
+    (code as u8).max((code != 0).into())
+}
+
 fn announce_abort(rank: u32, why: &str) {
-    let host = weft_machine::host_name();
-    // With standard error gone there is nobody left to tell.
-    let _ =
-        io::stderr().write_all(format!("weft: rank {rank} on {host} aborted the job: {why}\n").as_bytes());
+    weft_report::say(format_args!("rank {rank} on {} aborted the job: {why}", weft_machine::host_name()));
 }

@@ -23,6 +23,7 @@ use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{FromArgMatches, Subcommand};
 
+use weft_report::say;
 use wrapper::{Front, Language};
 
 const VERSION: &str = concat!("Weft ", env!("CARGO_PKG_VERSION"));
@@ -108,12 +109,6 @@ fn show(text: impl Display) -> Result<u8> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(0),
     }
-}
-
-/// Tells the user something, in one write.
-fn say(message: impl Display) {
-    // With standard error gone there is nobody left to tell.
-    let _ = io::stderr().write_all(format!("weft: {message}\n").as_bytes());
 }
 
 #[cfg(test)]

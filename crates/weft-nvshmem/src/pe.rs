@@ -73,7 +73,7 @@ impl Pe {
     /// All PEs call this together.
     pub fn start(world: Arc<World>, device: Arc<dyn Device>, options: &Options) -> Result<Self> {
         let topology = Topology::survey(&world, &*device, options.mapping)?;
-        topology.remark.iter().for_each(|remark| eprintln!("weft: {remark}"));
+        topology.remark.iter().for_each(weft_process::say);
         let stream = device.stream()?;
         let heap = Heap::new(world.clone(), device.clone(), stream, &topology, options.limit)?;
         let (module, kernels) = device.load(kernels::PTX, kernels::NAMES)?;

@@ -9,7 +9,6 @@ mod spawn;
 pub mod watch;
 
 use std::any::Any;
-use std::io::{self, Write};
 use std::process;
 use std::sync::{Arc, OnceLock};
 
@@ -17,6 +16,7 @@ use parking_lot::Mutex;
 use weft_boot::{BootError, Job};
 use weft_engine::Engine;
 use weft_host::settings::{Deadlock, Profiling, SettingError};
+pub use weft_report::say;
 
 pub use crate::spawn::spawn;
 
@@ -90,7 +90,7 @@ pub fn open() -> Result<&'static Engine, OpenError> {
             }
             state.process = process::id();
             if let (Err(cause), 0) = (weft_heap::preload::start(), job.rank()) {
-                eprintln!("weft: --shared-heap has no effect, because {cause}");
+                say(format_args!("--shared-heap has no effect, because {cause}"));
             }
             // SAFETY: the library is never unloaded.
             unsafe { libc::atexit(leave_at_exit) };
@@ -141,12 +141,6 @@ pub fn describe_panic(panic: Box<dyn Any + Send>) -> String {
     format!("a bug in Weft: {}", text.unwrap_or("no message"))
 }
 
-/// Tells the user something. It takes one write, since other processes may be saying the same.
-fn say(text: &str) {
-    // With standard error gone there is nobody left to tell.
-    let _ = io::stderr().write_all(format!("weft: {text}\n").as_bytes());
-}
-
 /// Ends the job with a status.
 pub fn abort(code: i32, why: &str) -> ! {
     // SAFETY: a null stream means all streams.
@@ -155,8 +149,7 @@ pub fn abort(code: i32, why: &str) -> ! {
         Some(job) => job.abort(code, why),
         None => say(why),
     }
-    // A failure must not look like success because its low byte is zero.
-    let status = if code != 0 && code as u8 == 0 { 1 } else { code };
+
     // SAFETY: always safe. Exit handlers are skipped because they may call into Weft and wait for ever.
-    unsafe { libc::_exit(status) }
+    unsafe { libc::_exit(weft_boot::exit_status(code).into()) }
 }

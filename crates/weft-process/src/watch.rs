@@ -48,7 +48,7 @@ impl Watcher {
     /// Shows this process as waiting for the others to join.
     pub fn new(job: &Job, on_deadlock: Deadlock) -> Self {
         let program = env::current_exe().unwrap_or_default();
-        let host = rustix::system::uname().nodename().to_string_lossy().into();
+        let host = weft_machine::host_name();
         let joining = Call { name: "start-up".into(), ..Call::default() };
         let notice = Notice {
             job: job_id(job.secret()),

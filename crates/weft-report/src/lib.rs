@@ -7,4 +7,14 @@ pub mod profile;
 mod state;
 pub mod text;
 
+use std::fmt::Display;
+use std::io::{self, Write};
+
 pub use state::{Action, Call, Operation, State};
+
+/// Tells the user something. It takes one write, since other processes may be saying the same, and unlike
+/// `eprintln!` it cannot panic.
+pub fn say(message: impl Display) {
+    // With standard error gone there is nobody left to tell.
+    let _ = io::stderr().write_all(format!("weft: {message}\n").as_bytes());
+}

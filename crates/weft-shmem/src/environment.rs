@@ -42,9 +42,9 @@ pub fn is_debugging() -> bool {
 /// Prints what the user has asked to be told at the start.
 pub fn greet() {
     if variable("SHMEM_VERSION").is_some() {
-        eprintln!("Weft {}, OpenSHMEM 1.5", env!("CARGO_PKG_VERSION"));
+        weft_process::say(concat!("Weft ", env!("CARGO_PKG_VERSION"), ", OpenSHMEM 1.5"));
     }
     if variable("SHMEM_INFO").is_some() {
-        eprintln!("{HELP}");
+        weft_process::say(format_args!("OpenSHMEM's variables:\n{HELP}"));
     }
 }

@@ -103,11 +103,11 @@ impl Heap {
         if offset.is_none() && size > 0 {
             let (label, room, len) = (call.label(), self.allocator.lock().longest_gap(), self.len);
             let line = format!(
-                "weft: {label}: no room for {size} bytes; the longest free block has {room} of the \
-                 symmetric heap's {len}. Set {SIZE} to enlarge the heap\n"
+                "{label}: no room for {size} bytes; the longest free block has {room} of the \
+                 symmetric heap's {len}. Set {SIZE} to enlarge the heap"
             );
             // Every PE speaks, since the first to follow the null pointer ends the others.
-            WARNING.call_once(|| eprint!("{line}"));
+            WARNING.call_once(|| weft_process::say(line));
         }
         // SAFETY: it is null or a block.
         unsafe { Pointer::new(offset.map_or(ptr::null_mut(), |offset| self.at(offset))) }

@@ -105,9 +105,10 @@ pub fn init(call: Call, level: i32) {
             (false, false) => "messages",
         };
         let (heap, data) = (pe.heap.range(), &pe.globals.range);
-        let line =
-            format!("weft: PE {}: heap {heap:#x?}, reached by {path}; global variables {data:#x?}\n", pe.me);
-        eprint!("{line}");
+        weft_process::say(format_args!(
+            "PE {}: heap {heap:#x?}, reached by {path}; global variables {data:#x?}",
+            pe.me
+        ));
     }
     CURRENT.store(Box::into_raw(Box::new(pe)), Release);
     *starts = Some((call, 1));

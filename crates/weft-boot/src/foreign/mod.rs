@@ -136,7 +136,7 @@ impl Launcher for Guest {
         // The launcher may kill this process as soon as it hears.
         announce_abort(self.place.rank, why);
         // If it does not hear, it still sees this process fail.
-        let _ = self.store.abort((code as u8).max((code != 0).into()));
+        let _ = self.store.abort(crate::exit_status(code));
         true
     }
 }

@@ -123,8 +123,7 @@ impl Failure {
                 (format!("{} {how}, while rank {waiter} waits for it", name(absent)), status(absent))
             }
             Failure::Aborted { rank, code, ref why } => {
-                // Only the low byte reaches the shell, and 256 must not look like success.
-                (format!("{} aborted the job: {why}", name(rank)), (code as u8).max((code != 0).into()))
+                (format!("{} aborted the job: {why}", name(rank)), weft_boot::exit_status(code))
             }
             Failure::Refused { node, status, ref why } => match node.filter(|_| hosts.len() > 1) {
                 Some(node) => (format!("on {}: {why}", hosts[node].name), status),

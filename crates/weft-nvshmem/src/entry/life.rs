@@ -51,7 +51,7 @@ static UNITS: Mutex<Vec<Fill>> = Mutex::new(Vec::new());
 
 pub(super) fn tell(news: News) {
     match news {
-        News::Advice(advice) => eprintln!("weft: {advice}"),
+        News::Advice(advice) => weft_process::say(advice),
         News::End(status, why) => weft_process::abort(status, &why),
     }
 }

@@ -56,7 +56,7 @@ fn or_abort<T>(call: Call, body: impl FnOnce() -> Result<T>) -> T {
 fn or_status(call: Call, body: impl FnOnce() -> Result) -> c_int {
     attempt(call, body).map_or_else(
         |(error, text)| {
-            eprintln!("weft: {text}");
+            weft_process::say(text);
             error.status()
         },
         |()| 0,

@@ -13,7 +13,10 @@ fn or_null(call: Call, body: impl FnOnce() -> Result<u64>) -> u64 {
     attempt(call, body).unwrap_or_else(|(error, text)| match error {
         Error::Asymmetric { .. } | Error::NotStarted | Error::Engine(_) => weft_process::abort(1, &text),
         _ if PE.read().is_none() => weft_process::abort(1, &text),
-        _ => (eprintln!("weft: {text}"), 0).1,
+        _ => {
+            weft_process::say(text);
+            0
+        }
     })
 }
 
