@@ -2,13 +2,13 @@
 //!
 //! Each MPI session, and each other interface between its start and its end, counts as a session here.
 
+mod abort;
 pub mod calls;
 pub mod profile;
 pub mod settings;
 mod spawn;
 pub mod watch;
 
-use std::any::Any;
 use std::process;
 use std::sync::{Arc, OnceLock};
 
@@ -18,6 +18,7 @@ use weft_engine::Engine;
 use weft_host::settings::{Deadlock, Profiling, SettingError};
 pub use weft_report::say;
 
+pub use crate::abort::{abort, describe_panic};
 pub use crate::spawn::spawn;
 
 static JOB: OnceLock<Job> = OnceLock::new();
@@ -132,24 +133,4 @@ extern "C" fn leave_at_exit() {
             spawn::wait_for_all();
         }
     }
-}
-
-/// What to tell the user about a panic that was stopped at the C boundary.
-#[cold]
-pub fn describe_panic(panic: Box<dyn Any + Send>) -> String {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-    format!("a bug in Weft: {}", text.unwrap_or("no message"))
-}
-
-/// Ends the job with a status.
-pub fn abort(code: i32, why: &str) -> ! {
-    // SAFETY: a null stream means all streams.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-    match job() {
-        Some(job) => job.abort(code, why),
-        None => say(why),
-    }
-
-    // SAFETY: always safe. Exit handlers are skipped because they may call into Weft and wait for ever.
-    unsafe { libc::_exit(weft_boot::exit_status(code).into()) }
 }

@@ -109,3 +109,11 @@ fn ranks_behind_scripts_end_with_a_killed_launcher() {
     job.wait();
     eventually("the job's processes end", || scratch.processes().is_empty());
 }
+
+#[test]
+fn an_abort_does_not_wait_for_a_thread_that_reads() {
+    let scratch = Scratch::new();
+    scratch.ok("mpicc -pthread reading.c -o reading");
+    assert_eq!(scratch.fails("mpiexec -n 1 reading", 7, "aborted the job").stdout, "printed");
+    assert_eq!(scratch.ok("cat log"), "logged");
+}
