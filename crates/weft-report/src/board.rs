@@ -6,8 +6,8 @@
 use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -90,16 +90,40 @@ fn read(path: &Path) -> Option<(u32, Posting)> {
     Some((notice.state.pid, Posting::Rank(notice)))
 }
 
-/// What all the boards say on this node that this user may inspect.
+/// What all of this user's boards on this node say.
 pub fn read_all() -> io::Result<Vec<Posting>> {
+    read_all_of(rustix::process::geteuid().as_raw())
+}
+
+/// Root could read anybody's, but must not: a launcher's names a command, which `weft status` runs.
+fn read_all_of(user: u32) -> io::Result<Vec<Posting>> {
     let link = format!("/memfd:{NAME} (deleted)");
+    let is_board = |path: &PathBuf| {
+        fs::read_link(path).is_ok_and(|to| to == Path::new(&link))
+            && fs::metadata(path).is_ok_and(|file| file.uid() == user)
+    };
     let of_process = |process: fs::DirEntry| {
         let pid: u32 = process.file_name().to_str()?.parse().ok()?;
         let descriptors = fs::read_dir(process.path().join("fd")).ok()?.flatten().map(|entry| entry.path());
-        let mut boards =
-            descriptors.filter(|path| fs::read_link(path).is_ok_and(|to| to == Path::new(&link)));
+        let mut boards = descriptors.filter(is_board);
         // A forked child holds its parent's board.
         boards.find_map(|path| (0..ATTEMPTS).find_map(|_| read(&path)).filter(|(poster, _)| *poster == pid))
     };
     Ok(fs::read_dir("/proc")?.flatten().filter_map(of_process).map(|(_, posting)| posting).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_board_is_read_by_its_own_user_alone() {
+        let (board, pid) = (Board::open().unwrap(), std::process::id());
+        let (job, words, hosts, ssh) = Default::default();
+        board.post(&Posting::Launcher(Launch { job, words, pid, hosts, ssh })).unwrap();
+        let is_ours = |posting: &Posting| matches!(posting, Posting::Launcher(launch) if launch.pid == pid);
+        assert!(read_all().unwrap().iter().any(is_ours));
+        let another = rustix::process::geteuid().as_raw() + 1;
+        assert!(!read_all_of(another).unwrap().iter().any(is_ours));
+    }
 }
