@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self as unix, UnixListener};
@@ -15,7 +15,7 @@ use rustix::io::{Errno, ioctl_fionbio};
 use rustix::net::{self, RecvFlags, Shutdown, sockopt};
 use weft_host::process::{is_own_user, random, socket_peer};
 use weft_host::settings::Settings;
-use weft_link::calling::{Identity, Interface, handshake, interfaces};
+use weft_link::calling::{Identity, Interface, Listener, handshake, interfaces};
 
 use crate::talk::{Idle, fill, first_ready, send_all};
 
@@ -35,7 +35,7 @@ pub(crate) struct Address {
 
 pub(crate) struct Door {
     unix: UnixListener,
-    network: Option<(TcpListener, Address)>,
+    network: Option<(Listener, Address)>,
     /// Those who have been challenged, oldest first.
     callers: Mutex<VecDeque<Caller>>,
 }
@@ -105,12 +105,9 @@ impl Address {
     /// Calls at all of the door's addresses at once, and stays with the first that proves the key.
     pub fn call(&self, idle: Idle) -> io::Result<OwnedFd> {
         let all: Vec<_> = self.hosts.iter().map(|&host| SocketAddr::new(host, self.port)).collect();
-        let dial = |address: SocketAddr| {
-            let socket = interfaces::socket(address.ip()).ok()?;
-            matches!(net::connect(&socket, &address), Ok(()) | Err(Errno::INPROGRESS)).then_some(socket)
-        };
+        let candidates = interfaces::candidates(&Interface::all()?, &all);
         let mut attempts: Vec<_> =
-            interfaces::candidates(&Interface::all()?, &all).into_iter().filter_map(dial).collect();
+            candidates.into_iter().flat_map(interfaces::dial).map(OwnedFd::from).collect();
         let mut last = io::Error::from(ErrorKind::NetworkUnreachable);
         while !attempts.is_empty() {
             let sockets: Vec<_> = attempts.iter().map(AsFd::as_fd).collect();
@@ -165,14 +162,8 @@ impl Door {
     /// Opens it to other nodes too, on the interfaces that `WEFT_INTERFACES` allows.
     pub fn listen(&mut self) -> io::Result<()> {
         let wanted = Settings::from_env().map_err(io::Error::other)?.interfaces;
-        let hosts = interfaces::offer(
-            &Interface::all()?,
-            &wanted,
-            interfaces::speeds(&weft_machine::Machine::this()),
-        )?;
-        let listener =
-            interfaces::listen(if let [only] = hosts[..] { only } else { interfaces::wildcard(&hosts) })?;
-        let address = Address { key: random()?, port: listener.local_addr()?.port(), hosts };
+        let listener = Listener::on(&Interface::all()?, &wanted)?;
+        let address = Address { key: random()?, port: listener.port, hosts: listener.hosts.clone() };
         self.network = Some((listener, address));
         Ok(())
     }
@@ -222,8 +213,8 @@ impl Door {
 }
 
 impl Caller {
-    fn challenge(listener: &TcpListener) -> Option<Caller> {
-        let (socket, nonce) = (OwnedFd::from(listener.accept().ok()?.0), random().ok()?);
+    fn challenge(listener: &Listener) -> Option<Caller> {
+        let (socket, nonce) = (OwnedFd::from(listener.accept().ok()??), random().ok()?);
         send_all(&socket, &handshake::challenge(&nonce)).ok()?;
         Some(Caller { socket, nonce, claim: Vec::new() })
     }
@@ -260,8 +251,8 @@ mod tests {
 
     #[test]
     fn only_the_holder_of_the_key_comes_in_whatever_strangers_do() {
-        let listener = interfaces::listen(Ipv4Addr::LOCALHOST.into()).unwrap();
-        let at = listener.local_addr().unwrap();
+        let listener = Listener::at(vec![Ipv4Addr::LOCALHOST.into()]).unwrap();
+        let at = SocketAddr::new(listener.hosts[0], listener.port);
         let address = Address { key: [1; 16], port: at.port(), hosts: vec![at.ip()] };
         let mut door = Door::at(&format!("weft-test-{}", u64::from_ne_bytes(random().unwrap()))).unwrap();
         door.network = Some((listener, address.clone()));

@@ -26,7 +26,7 @@ pub use weft_host::process::Direction;
 pub mod calling {
     pub use crate::identity::Identity;
     pub use crate::tcp::handshake;
-    pub use crate::tcp::interfaces::{self, Interface};
+    pub use crate::tcp::interfaces::{self, Interface, Listener};
 }
 
 /// A peer's index in this rank's table, given in the order of [`Link::add_peer`].

@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, ErrorKind, Read};
-use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
 use blake3::Hash;
@@ -17,6 +17,7 @@ use weft_host::process::random;
 
 use super::connection::is_passing;
 use super::handshake::{self, CHALLENGE, CLAIM, Nonce, REFUSAL, VERDICT};
+use super::interfaces::Listener;
 use super::mail::{Mailbox, Sender};
 use super::{health, interfaces};
 use crate::identity::{Identity, Name};
@@ -26,6 +27,9 @@ use crate::poller::{LISTENER, Poller};
 const TICK: Duration = Duration::from_millis(125);
 /// How many ticks an address has to itself.
 const HEAD_START: u32 = 2;
+/// How many time-outs a line may stay silent for once it is connected. A rank that is stopped, as by a debugger,
+/// cannot be told from a stranger who accepts calls and says nothing. So the user hears of it after the first.
+const SILENT_TIMEOUTS: u32 = 120;
 /// How many callers may be unproven at once. The oldest makes way; if it is a peer, it calls again.
 const MOST_STRANGERS: usize = 128;
 /// Accepting few at a time lets a peer's claim overtake a flood.
@@ -34,8 +38,7 @@ const ACCEPTS: usize = 8;
 const DOOR: u64 = 1 << 32;
 
 pub enum Order {
-    /// Accept the calls that come to these addresses.
-    Listen(TcpListener, Vec<IpAddr>),
+    Listen(Listener),
     Call(Identity, Vec<SocketAddr>),
     Stop,
 }
@@ -74,7 +77,7 @@ pub struct Doorman {
     orders: Mailbox<Order>,
     news: Sender<News>,
     poller: Poller,
-    doors: Vec<(TcpListener, Vec<IpAddr>)>,
+    doors: Vec<Listener>,
     /// The doors are not watched until the next tick, for lack of descriptors.
     is_shut: bool,
     /// For how many ticks a caller has been kept waiting by that.
@@ -87,6 +90,8 @@ pub struct Doorman {
     settled: HashSet<Name>,
     /// The addresses that have led to a peer.
     proven: HashSet<IpAddr>,
+    /// The user has been told of a silent line.
+    has_warned: bool,
 }
 
 impl Doorman {
@@ -110,6 +115,7 @@ impl Doorman {
             calls: HashMap::new(),
             settled: HashSet::new(),
             proven: HashSet::new(),
+            has_warned: false,
         })
     }
 
@@ -127,8 +133,8 @@ impl Doorman {
             }
             while let Some(order) = self.orders.take() {
                 match order {
-                    Order::Listen(door, addresses) => {
-                        self.doors.push((door, addresses));
+                    Order::Listen(door) => {
+                        self.doors.push(door);
                         self.open_doors();
                     }
                     Order::Call(peer, addresses) => self.call(peer, addresses),
@@ -146,7 +152,7 @@ impl Doorman {
 
     fn open_doors(&mut self) {
         self.is_shut = false;
-        for (token, (door, _)) in (DOOR..).zip(&self.doors) {
+        for (token, door) in (DOOR..).zip(&self.doors) {
             let watched = self.poller.watch(door, token);
             self.is_shut |= watched.is_err_and(|error| error.kind() != ErrorKind::AlreadyExists);
         }
@@ -165,19 +171,41 @@ impl Doorman {
             self.hang_up(key);
         }
         for name in self.calls.keys().copied().collect::<Vec<_>>() {
-            let Some(call) = self.calls.get_mut(&name) else { continue };
-            call.ticks += 1;
-            if TICK * call.ticks >= self.timeout {
-                call.untried.clear();
-                // A line that is connected but silent leads to a rank that is stopped, as by a debugger.
-                for key in call.lines.clone() {
-                    if self.lines.get(key).is_some_and(|line| line.stream.peer_addr().is_err()) {
-                        let cause = format!("no answer in {} s", self.timeout.as_secs());
-                        self.fail(key, &io::Error::other(cause));
-                    }
-                }
-            } else if call.ticks.is_multiple_of(HEAD_START) {
+            self.age(name);
+        }
+    }
+
+    /// Adds a tick to a call.
+    fn age(&mut self, name: Name) {
+        let Some(call) = self.calls.get_mut(&name) else { return };
+        call.ticks += 1;
+        let waited = TICK * call.ticks;
+        if waited < self.timeout {
+            if call.ticks.is_multiple_of(HEAD_START) {
                 self.try_next(name);
+            }
+            return;
+        }
+        call.untried.clear();
+        let (seconds, longest) = (waited.as_secs(), self.timeout * SILENT_TIMEOUTS);
+        for key in call.lines.clone() {
+            match self.lines.get(key).map(|line| line.stream.peer_addr()) {
+                Some(Err(_)) => self.fail(key, &io::Error::other(format!("no answer in {seconds} s"))),
+                Some(Ok(_)) if waited >= longest => {
+                    self.fail(
+                        key,
+                        &io::Error::other(format!("it accepted the call, but said nothing in {seconds} s")),
+                    );
+                }
+                Some(Ok(address)) if !std::mem::replace(&mut self.has_warned, true) => {
+                    weft_report::say(format_args!(
+                        "{address} accepted a call {seconds} s ago, and has said nothing. Either its rank is stopped, as in \
+                     a debugger, or a proxy or firewall answers there and WEFT_INTERFACES must name another way. \
+                     The call fails after {} s, which is {SILENT_TIMEOUTS} times WEFT_NETWORK_TIMEOUT",
+                        longest.as_secs()
+                    ))
+                }
+                _ => {}
             }
         }
     }
@@ -203,11 +231,10 @@ impl Doorman {
 
     fn admit(&mut self, door: usize) {
         for _ in 0..ACCEPTS {
-            let (listener, addresses) = &self.doors[door];
-            let is_crowded = match listener.accept() {
-                Ok((stream, _)) => {
+            let is_crowded = match self.doors[door].accept() {
+                Ok(stream) => {
                     self.shut_ticks = 0;
-                    if stream.local_addr().is_ok_and(|own| addresses.contains(&own.ip().to_canonical())) {
+                    if let Some(stream) = stream {
                         // A caller that cannot be challenged is dropped, and a peer then calls again.
                         let _ = self.challenge(stream);
                     }
@@ -222,7 +249,7 @@ impl Doorman {
                 _ if !is_crowded => {}
                 Some(&(oldest, _)) => drop(self.hang_up(oldest)),
                 None => {
-                    self.poller.forget(&self.doors[door].0);
+                    self.poller.forget(&self.doors[door]);
                     return self.is_shut = true;
                 }
             }
@@ -268,8 +295,8 @@ impl Doorman {
                 }
                 return;
             };
-            let line =
-                connect(address).and_then(|stream| self.add_line(stream, Stage::Challenge(name, address)));
+            let line = interfaces::dial(address)
+                .and_then(|stream| self.add_line(stream, Stage::Challenge(name, address)));
             let call = self.calls.get_mut(&name).expect("it was just found");
             match line {
                 Ok(key) => return call.lines.push(key),
@@ -302,7 +329,12 @@ impl Doorman {
         let heard = std::mem::take(&mut line.heard);
         match line.stage {
             Stage::Challenge(name, address) => {
-                let claim = handshake::claim(&heard, &self.own.name, &self.calls[&name].peer, &random()?);
+                let call = self.calls.get_mut(&name).expect("a call outlives its lines");
+                // A rank that was stopped wakes to a crowd, and may ask this one to call again.
+                if TICK * call.ticks >= self.timeout {
+                    call.ticks = 0;
+                }
+                let claim = handshake::claim(&heard, &self.own.name, &call.peer, &random()?);
                 let (claim, verdict) = claim.ok_or_else(|| io::Error::other("another program answered"))?;
                 say(&line.stream, &claim);
                 line.stage = Stage::Verdict(name, address, verdict);
@@ -357,15 +389,67 @@ impl Doorman {
     }
 }
 
-fn connect(address: SocketAddr) -> io::Result<TcpStream> {
-    let socket = interfaces::socket(address.ip())?;
-    match rustix::net::connect(&socket, &address) {
-        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket.into()),
-        Err(error) => Err(error.into()),
-    }
-}
-
 /// A new socket has room for a handshake, and a broken one is noticed when it is read.
 fn say(stream: &TcpStream, message: &[u8]) {
     let _ = rustix::net::send(stream, message, SendFlags::NOSIGNAL);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::net::TcpListener;
+
+    use super::*;
+    use crate::tcp::mail::channel;
+
+    const TIMEOUT: Duration = Duration::from_secs(1);
+    const PEER: Identity = Identity { secret: [1; 32], name: [2; 16] };
+
+    /// A doorman with no thread, whose call has been accepted and not answered for so many time-outs.
+    fn unanswered(timeouts: u32) -> (Doorman, Mailbox<News>, TcpListener, TcpStream) {
+        let ((_, orders), (told, news)) = (channel().unwrap(), channel().unwrap());
+        let mut doorman = Doorman::new(Identity { name: [3; 16], ..PEER }, TIMEOUT, orders, told).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        doorman.call(PEER, vec![listener.local_addr().unwrap()]);
+        let (stream, _) = listener.accept().unwrap();
+        (0..(TIMEOUT * timeouts).as_millis() / TICK.as_millis()).for_each(|_| doorman.tick());
+        (doorman, news, listener, stream)
+    }
+
+    fn hear_next(doorman: &mut Doorman) {
+        let ready = doorman.poller.wait(Some(Duration::from_secs(60)), |event| event.data.u64()).unwrap();
+        doorman.hear(ready[0] as usize);
+    }
+
+    #[test]
+    fn a_silent_address_is_named_and_in_the_end_given_up() {
+        let (doorman, news, ..) = unanswered(1);
+        assert!(doorman.has_warned && news.take().is_none());
+        let (_doorman, news, listener, _stream) = unanswered(SILENT_TIMEOUTS);
+        let expected =
+            format!("{}: it accepted the call, but said nothing in 120 s", listener.local_addr().unwrap());
+        assert_eq!(news.take().unwrap().1.unwrap_err().to_string(), expected);
+    }
+
+    #[test]
+    fn a_rank_that_was_stopped_is_reached_even_if_it_first_hangs_up() {
+        let (mut doorman, news, listener, stream) = unanswered(SILENT_TIMEOUTS - 1);
+        let challenge = |doorman: &mut Doorman, mut stream: &TcpStream| {
+            let mut claim = [0; CLAIM];
+            stream.write_all(&handshake::challenge(&[4; 16])).unwrap();
+            hear_next(doorman);
+            stream.read_exact(&mut claim).unwrap();
+            handshake::judge(&claim, &PEER, &[4; 16]).unwrap().1
+        };
+        challenge(&mut doorman, &stream);
+        drop(stream);
+        hear_next(&mut doorman);
+        assert!(news.take().is_none());
+
+        let (mut stream, _) = listener.accept().unwrap();
+        let verdict = challenge(&mut doorman, &stream);
+        stream.write_all(verdict.as_bytes()).unwrap();
+        hear_next(&mut doorman);
+        assert!(news.take().unwrap().1.is_ok());
+    }
 }

@@ -1,9 +1,11 @@
 //! At which addresses a rank listens, and in which order it tries a peer's.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use if_addrs::IfAddr;
+use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use weft_machine::{InterfaceKind, Machine};
 
@@ -50,7 +52,7 @@ fn is_within(address: IpAddr, subnet: IpAddr, prefix: u32) -> bool {
 }
 
 /// Each interface's megabits a second. Only a card's own rate is believed: a container's reads 10,000.
-pub fn speeds(machine: &Machine) -> impl Fn(&str) -> u64 + use<> {
+fn speeds(machine: &Machine) -> impl Fn(&str) -> u64 + use<> {
     let (known, machine) = (machine.interfaces(), machine.clone());
     move |name| match known.iter().find(|interface| interface.name == name) {
         Some(interface) if !interface.up => 0,
@@ -99,29 +101,64 @@ pub fn candidates(own: &[Interface], theirs: &[SocketAddr]) -> Vec<SocketAddr> {
     tried
 }
 
-/// A nonblocking TCP socket of this address's family.
-pub fn socket(address: IpAddr) -> io::Result<std::os::fd::OwnedFd> {
+fn socket(address: IpAddr) -> io::Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     Ok(net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)?)
 }
 
-/// Listens on a free port at `address`.
-pub fn listen(address: IpAddr) -> io::Result<TcpListener> {
-    let socket = socket(address)?;
-    if address.is_ipv6() {
-        sockopt::set_ipv6_v6only(&socket, false)?;
+/// Starts a call, on a socket that never blocks.
+pub fn dial(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = socket(address.ip())?;
+    match net::connect(&socket, &address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket.into()),
+        Err(error) => Err(error.into()),
     }
-    net::bind(&socket, &SocketAddr::new(address, 0))?;
-    net::listen(&socket, i32::MAX)?;
-    Ok(socket.into())
 }
 
-/// The address that stands for all of `addresses`.
-pub fn wildcard(addresses: &[IpAddr]) -> IpAddr {
-    if addresses.iter().all(IpAddr::is_ipv4) {
-        Ipv4Addr::UNSPECIFIED.into()
-    } else {
-        Ipv6Addr::UNSPECIFIED.into()
+/// One port at some of this node's addresses. It never blocks.
+pub struct Listener {
+    socket: TcpListener,
+    /// Best first.
+    pub hosts: Vec<IpAddr>,
+    /// The same at all of them.
+    pub port: u16,
+}
+
+impl Listener {
+    /// Listens at the addresses that are [offered](offer) for `wanted`.
+    pub fn on(own: &[Interface], wanted: &str) -> io::Result<Self> {
+        Self::at(offer(own, wanted, speeds(&Machine::this()))?)
+    }
+
+    /// Listens on a free port.
+    pub fn at(hosts: Vec<IpAddr>) -> io::Result<Self> {
+        let bound = match hosts[..] {
+            [only] => only,
+            _ if hosts.iter().all(IpAddr::is_ipv4) => Ipv4Addr::UNSPECIFIED.into(),
+            _ => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let socket = TcpListener::from(socket(bound)?);
+        if bound.is_ipv6() {
+            sockopt::set_ipv6_v6only(&socket, false)?;
+        }
+        net::bind(&socket, &SocketAddr::new(bound, 0))?;
+        net::listen(&socket, i32::MAX)?;
+        Ok(Self { port: socket.local_addr()?.port(), socket, hosts })
+    }
+
+    /// Takes the next call, and drops it if it came to another of the node's addresses.
+    pub fn accept(&self) -> io::Result<Option<TcpStream>> {
+        let (stream, _) = self.socket.accept()?;
+        Ok(stream
+            .local_addr()
+            .is_ok_and(|own| self.hosts.contains(&own.ip().to_canonical()))
+            .then_some(stream))
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
     }
 }
 

@@ -20,11 +20,10 @@ use std::time::{Duration, Instant};
 use rustix::event::epoll::EventFlags;
 use weft_host::process::spawn_unsignalled;
 use weft_host::settings::Settings;
-use weft_machine::Machine;
 
 use self::connection::Connection;
 use self::doorman::{Doorman, News, Order};
-use self::interfaces::Interface;
+use self::interfaces::{Interface, Listener};
 use self::mail::{Mailbox, Sender};
 pub(crate) use self::wire::LONGEST;
 use crate::identity::{Identity, Name};
@@ -112,19 +111,12 @@ impl Tcp {
 
     /// Listens on the interfaces that are `wanted`, or with `None` for this node alone. Returns where.
     pub fn listen(&mut self, wanted: Option<&str>) -> io::Result<Vec<SocketAddr>> {
-        let addresses = match wanted {
-            Some(wanted) => {
-                interfaces::offer(&self.interfaces, wanted, interfaces::speeds(&Machine::this()))?
-            }
-            None => vec![Ipv4Addr::LOCALHOST.into()],
+        let listener = match wanted {
+            Some(wanted) => Listener::on(&self.interfaces, wanted)?,
+            None => Listener::at(vec![Ipv4Addr::LOCALHOST.into()])?,
         };
-        let listener = interfaces::listen(match addresses[..] {
-            [only] => only,
-            _ => interfaces::wildcard(&addresses),
-        })?;
-        let port = listener.local_addr()?.port();
-        let listening = addresses.iter().map(|&address| SocketAddr::new(address, port)).collect();
-        self.orders.send(Order::Listen(listener, addresses));
+        let listening = listener.hosts.iter().map(|&host| SocketAddr::new(host, listener.port)).collect();
+        self.orders.send(Order::Listen(listener));
         Ok(listening)
     }
 
