@@ -13,7 +13,7 @@ use std::thread::JoinHandle;
 use rustix::process::{self, Signal};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use weft_host::process::spawn_unsignalled;
-use weft_machine::host_name;
+use weft_machine::{host_name, same_host};
 
 use crate::Job;
 use crate::port::{Idle, Line, PATIENCE, Port};
@@ -35,9 +35,11 @@ pub struct Program {
 
 impl Program {
     fn may_leave_this_node(&self) -> bool {
-        let short = |host: &str| host.split(['.', ':']).next().unwrap_or(host).trim().to_ascii_lowercase();
-        let own = ["localhost", "127.0.0.1", &host_name()].map(short);
-        self.hosts.iter().flat_map(|list| list.split(',')).any(|host| !own.contains(&short(host)))
+        let is_own = |entry: &str| {
+            let host = entry.split(':').next().unwrap_or(entry).trim();
+            host == "127.0.0.1" || same_host(host, "localhost") || same_host(host, &host_name())
+        };
+        !self.hosts.iter().flat_map(|list| list.split(',')).all(is_own)
     }
 }
 
@@ -104,11 +106,11 @@ impl Job {
             command.arg("--host").arg(program.hosts.as_deref().unwrap_or("localhost"));
             command.args(["-n", &ranks, "--argc", &words, "--"]).args(&program.command);
         }
-        let cores = sched_getaffinity(self.launcher.as_ref().and_then(|launcher| launcher.process()))?;
+        let cores = sched_getaffinity(self.launcher.as_ref().and_then(|launcher| launcher.process()));
         let parent = process::getpid();
         let prepare = move || {
             // Where a sandbox forbids this, the job is only slower.
-            let _ = sched_setaffinity(None, &cores);
+            let _ = cores.and_then(|cores| sched_setaffinity(None, &cores));
             // SAFETY: all zeros is the empty set.
             unsafe { libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
             follow(parent, Signal::KILL)

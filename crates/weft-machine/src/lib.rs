@@ -75,3 +75,11 @@ impl Machine {
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
+
+/// Whether both names stand for one host, with or without its domain.
+pub fn same_host(a: &str, b: &str) -> bool {
+    let abbreviates = |short: &str, full: &str| {
+        full.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short))
+    };
+    a.eq_ignore_ascii_case(b) || abbreviates(a, b) || abbreviates(b, a)
+}

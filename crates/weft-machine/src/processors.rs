@@ -80,11 +80,11 @@ impl Machine {
     }
 
     fn allowed(&self) -> Option<Vec<usize>> {
-        if !self.is_live() {
-            return parse_list(&files::field(self.path("/proc/self/status"), "Cpus_allowed_list")?);
+        // The call fails on a machine with more processors than a set has room for.
+        match sched_getaffinity(None).ok().filter(|_| self.is_live()) {
+            Some(allowed) => Some((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()),
+            None => parse_list(&files::field(self.path("/proc/self/status"), "Cpus_allowed_list")?),
         }
-        let allowed = sched_getaffinity(None).ok()?;
-        Some((0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect())
     }
 
     /// The processor's trade name, or else the board's.

@@ -85,7 +85,13 @@ impl Plan {
             let mut environment = environment(inherited(setup, node), &setup.options, app, mps);
             put_first(&mut environment, "LD_AUDIT", &auditor);
             if setup.options.shared_heap {
-                put_first(&mut environment, "LD_PRELOAD", &tree::find(SHARED_HEAP)?);
+                let library = tree::find(SHARED_HEAP)?;
+                ensure!(
+                    !library.as_os_str().as_bytes().contains(&b' '),
+                    "--shared-heap: the loader cannot preload {}; move Weft to a folder with no space in its name",
+                    library.display()
+                );
+                put_first(&mut environment, "LD_PRELOAD", &library);
             }
             // A bad setting is reported once here, not by every rank.
             Settings::read(|name| {

@@ -63,7 +63,10 @@ pub fn start(
     command.stdin(stdin).stdout(stdout).stderr(stderr);
 
     let mut set = CpuSet::new();
-    cpus.iter().for_each(|&cpu| set.set(cpu));
+    // A set that has no room for them all stays empty. That is refused, and the rank is not bound.
+    if cpus.iter().all(|&cpu| cpu < CpuSet::MAX_CPU) {
+        cpus.iter().for_each(|&cpu| set.set(cpu));
+    }
     let keeper = process::getpid();
     let prepare = move || {
         // Where a sandbox forbids binding, the job is only slower.

@@ -81,3 +81,10 @@ fn ranks_get_the_users_signal_state_and_no_stray_descriptor() {
         assert_eq!(run("mpiexec -n 1"), run(""));
     }
 }
+
+#[test]
+fn a_machine_may_have_more_processors_than_can_be_bound() {
+    let scratch = Scratch::new();
+    scratch.ok("mkdir -p big/proc/self && echo 'Cpus_allowed_list: 1020-1027' > big/proc/self/status");
+    assert_eq!(scratch.ok("WEFT_MACHINE_ROOT=big mpiexec -n 2 echo x"), "x\nx\n");
+}

@@ -18,6 +18,7 @@ fn each_interface_links_its_own_library() {
 fn a_moved_tree_works_whatever_its_name() {
     let scratch = Scratch::new();
     scratch.ok(&format!("cp -a '{}' 'my tree, moved'", prefix().display()));
+    scratch.fails("my*/bin/mpiexec --shared-heap true", 2, "a folder with no space in its name");
     scratch.ok("my*/bin/mpicc rank.c -o rank && eval \"$(my*/bin/mpicc -show rank.c -o shown)\"");
     assert!(scratch.ok("ldd shown").contains("my tree, moved/lib/libmpi_abi.so.1"));
     assert_eq!(scratch.sorted("my*/bin/mpiexec rank : shown"), ["0 of 2", "1 of 2"]);

@@ -6,9 +6,9 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use weft_machine::host_name;
+use weft_machine::{host_name, same_host};
 
-use super::count;
+use super::values::count;
 
 /// The longest name that DNS allows.
 const NAME_LIMIT: usize = 253;
@@ -47,14 +47,6 @@ impl Host {
         ensure!(valid, "{name:?} is not a host name");
         Ok(())
     }
-
-    /// Whether both names stand for one host, with or without its domain.
-    pub fn same(a: &str, b: &str) -> bool {
-        let abbreviates = |short: &str, full: &str| {
-            full.split('.').next().is_some_and(|first| first.eq_ignore_ascii_case(short))
-        };
-        a.eq_ignore_ascii_case(b) || abbreviates(a, b) || abbreviates(b, a)
-    }
 }
 
 fn is_plain(word: &str) -> bool {
@@ -83,7 +75,7 @@ impl Identity {
             let own = || if_addrs::get_if_addrs().into_iter().flatten().map(|found| found.ip()).collect();
             return address.is_loopback() || self.addresses.get_or_init(own).contains(&address);
         }
-        Host::same("localhost", host) || self.names.iter().any(|name| Host::same(name, host))
+        same_host("localhost", host) || self.names.iter().any(|name| same_host(name, host))
     }
 
     fn entry(&self, entry: &str) -> Result<Entry> {

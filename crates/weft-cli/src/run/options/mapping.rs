@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use weft_machine::Unit;
 
-use super::count;
+use super::values::count;
 
 /// Something that a machine has one or more of, each with processors in or near it.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -4,29 +4,29 @@ mod hosts;
 mod mapping;
 #[cfg(test)]
 pub mod tests;
+mod values;
 
 use std::collections::VecDeque;
 use std::ffi::{OsStr, OsString};
-use std::io::Read;
+
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
-use weft_host::settings::{AbiChoice, LinkChoice};
+use weft_host::settings::{AbiChoice, LinkChoice, Switch};
 use weft_machine::{Unit, parse_list};
 
 pub use hosts::{Entry, Host, Identity};
 pub use mapping::{Binding, Mapping, Object, Ranking};
+use values::{count, read_text, seconds, time_limit};
 
 pub const HELP: &str = include_str!("help.txt").trim_ascii_end();
 
 /// The most ranks in a job.
 pub const RANK_LIMIT: u32 = 16_384;
-/// The longest host file or application file.
-const FILE_LIMIT: u64 = 4 << 20;
 
 /// Options that ask for what Weft does anyway, or that steer parts which it does not have, by how many values
 /// follow them.
@@ -106,13 +106,15 @@ struct Parser {
     /// What followed `=` in the current option.
     attached: Option<OsString>,
     read_app_file: bool,
+    /// The hosts in all of the current program's lists.
+    listed: Vec<Entry>,
     /// How many words of the next command are its own, even if they are colons.
     literal_words: usize,
 }
 
 /// Reads a command line. `lookup` gives the launcher's own variables.
 pub fn parse(args: &[OsString], lookup: impl Fn(&str) -> Option<String>) -> Result<Request> {
-    let timeout = lookup("MPIEXEC_TIMEOUT").filter(|text| !text.trim().is_empty());
+    let lookup = |name| lookup(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
     let options = Options {
         apps: Vec::new(),
         environment: Environment::default(),
@@ -120,13 +122,15 @@ pub fn parse(args: &[OsString], lookup: impl Fn(&str) -> Option<String>) -> Resu
         report_bindings: false,
         mps: false,
         shared_heap: false,
-        timeout: timeout.map_or(Ok(None), |text| time_limit(&text)).context("MPIEXEC_TIMEOUT")?,
+        timeout: lookup("MPIEXEC_TIMEOUT")
+            .map_or(Ok(None), |text| time_limit(&text))
+            .context("MPIEXEC_TIMEOUT")?,
         grace: Duration::from_secs(2),
         stdin: Some(0),
         tag: String::new(),
         merge_stderr: false,
         launcher: None,
-        ssh: lookup("WEFT_SSH").filter(|text| !text.trim().is_empty()).unwrap_or("ssh".into()),
+        ssh: lookup("WEFT_SSH").unwrap_or("ssh".into()),
         fan_out: 32,
         host_timeout: Duration::from_secs(30),
     };
@@ -137,6 +141,7 @@ pub fn parse(args: &[OsString], lookup: impl Fn(&str) -> Option<String>) -> Resu
         app: App::default(),
         attached: None,
         read_app_file: false,
+        listed: Vec::new(),
         literal_words: 0,
     };
     loop {
@@ -155,6 +160,7 @@ pub fn parse(args: &[OsString], lookup: impl Fn(&str) -> Option<String>) -> Resu
         parser.app.command = parser.words.drain(..end.unwrap_or(parser.words.len())).collect();
         ensure!(!parser.app.command.is_empty(), "no program given; see `weft run --help`");
         parser.options.apps.push(std::mem::take(&mut parser.app));
+        parser.listed.clear();
         if parser.words.pop_front().is_none() {
             return Ok(Request::Run(Box::new(parser.options)));
         }
@@ -185,11 +191,15 @@ impl Parser {
             "wdir" | "wd" => self.app.directory = Some(self.value()?),
             "argc" => self.literal_words = self.text()?.trim().parse().context("expected a number")?,
             "path" => self.app.search = Some(self.value()?),
-            "H" | "host" | "hosts" => self.app.hosts = Some(hosts::list(&self.text()?, &Identity::this())?),
+            "H" | "host" | "hosts" => {
+                let more = hosts::list(&self.text()?, &Identity::this())?;
+                self.listed.extend(more);
+                self.app.hosts = Some(self.listed.clone());
+            }
             "f" | "hostfile" | "machinefile" | "default-hostfile" => {
                 self.app.hosts = Some(hosts::file(&self.file()?, &Identity::this())?);
             }
-            "launcher" | "bootstrap" => self.options.launcher = launcher(&self.text()?),
+            "launcher" | "bootstrap" => self.options.launcher = launcher(&self.text()?)?,
             "ssh" | "launcher-exec" | "bootstrap-exec" => self.options.ssh = self.text()?,
             "fan-out" => self.options.fan_out = count(&self.text()?)?,
             "host-timeout" => {
@@ -280,7 +290,9 @@ impl Parser {
             // It may list alternatives, as in `ssh : rsh`.
             "plm_ssh_agent" | "orte_rsh_agent" => self.options.ssh = value.split(" : ").take(1).collect(),
             "plm_ssh_args" => self.options.ssh += &format!(" {value}"),
-            "plm_ssh_no_tree_spawn" if !matches!(value, "0" | "false") => self.options.fan_out = RANK_LIMIT,
+            "plm_ssh_no_tree_spawn" if value.trim().parse() != Ok(Switch::Off) => {
+                self.options.fan_out = RANK_LIMIT
+            }
             _ => {}
         }
     }
@@ -335,43 +347,18 @@ impl Environment {
     }
 }
 
-fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(FILE_LIMIT + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= FILE_LIMIT, "it is longer than {} MiB", FILE_LIMIT >> 20);
-    ensure!(!bytes.contains(&0), "it is not UTF-8 text");
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
-}
-
 fn split_assignment(word: &OsStr) -> (&OsStr, Option<&OsStr>) {
     let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
     (parts.next().unwrap_or_default(), parts.next())
 }
 
-/// Hydra has more, for batch systems whose nodes are reached here by ssh.
-fn launcher(text: &str) -> Option<Launcher> {
-    match text.trim().to_ascii_lowercase().as_str() {
+fn launcher(text: &str) -> Result<Option<Launcher>> {
+    Ok(match text.trim().to_ascii_lowercase().as_str() {
         "ssh" | "rsh" => Some(Launcher::Ssh),
         "slurm" | "srun" => Some(Launcher::Slurm),
         "fork" => Some(Launcher::Fork),
-        _ => None,
-    }
-}
-
-fn count(text: &str) -> Result<u32> {
-    match text.trim().parse() {
-        Ok(count @ 1..=RANK_LIMIT) => Ok(count),
-        _ => bail!("{text:?} is not a whole number from 1 to {RANK_LIMIT}"),
-    }
-}
-
-fn seconds(text: &str) -> Result<Duration> {
-    // The bound keeps deadlines from overflowing.
-    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
-    Ok(Duration::from_secs_f64(seconds.with_context(|| format!("{text:?} is not a number of seconds"))?))
-}
-
-/// Zero means no limit, as it does to the other launchers.
-fn time_limit(text: &str) -> Result<Option<Duration>> {
-    Ok(Some(seconds(text)?).filter(|limit| !limit.is_zero()))
+        // Hydra's others, mostly for batch systems whose nodes are reached here by ssh.
+        "ll" | "lsf" | "sge" | "pbs" | "pbsdsh" | "pdsh" | "cobalt" | "jmi" | "manual" | "persist" => None,
+        _ => bail!("{text:?} is not one of ssh, slurm and fork"),
+    })
 }

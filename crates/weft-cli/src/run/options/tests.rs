@@ -16,6 +16,7 @@ fn every_dialect_means_the_same() {
         &["-x A=b=c a", "-genv A b=c a", "-genv A=b=c a"],
         &["--link TCP a", "--link=tcp a", "-x WEFT_LINK=tcp a"],
         &["--ssh 'ssh -p 2' a", "-launcher-exec 'ssh -p 2' a", "--mca plm_rsh_args '-p 2' a"],
+        &["-H b:2,c a : -H d a", "-H b:2 --host c a : -H d a"],
         &["--map-by node a", "-bynode a", "-rr a"],
         &["-ppn 3 a", "-N 3 a", "--map-by ppr:3:node a"],
         &["-bind-to core:2 a", "--map-by slot:PE=2 --bind-to core:overload-allowed a"],
@@ -59,6 +60,7 @@ fn mistakes_name_the_option() {
         ("--link udp a", "--link: \"udp\" is not valid: expected one of auto, shm, tcp, ucx, ofi"),
         ("--timeout nan a", "--timeout: \"nan\" is not a number of seconds"),
         ("--bind-to disk a", "--bind-to: \"disk\" is not one of"),
+        ("--launcher frok a", "--launcher: \"frok\" is not one of ssh, slurm and fork"),
         ("--mps=1 a", "--mps takes no value"),
         ("--xterm 0 a", "--xterm: no such option"),
         ("-f /dev/zero a", "-f: cannot read /dev/zero: it is longer than 4 MiB"),
@@ -85,4 +87,11 @@ fn noise_gives_an_error_or_whole_programs() {
             );
         }
     }
+}
+
+#[test]
+fn variables_from_a_file_with_crlf_mean_the_same() {
+    let lookup = |name: &str| Some(if name == "WEFT_SSH" { "ssh -p 2\r" } else { " 5\r" }.into());
+    let Ok(Request::Run(options)) = parse(&["a".into()], lookup) else { panic!() };
+    assert_eq!(*options, read("--ssh 'ssh -p 2' --timeout 5 a").unwrap());
 }

@@ -55,7 +55,7 @@ impl Route {
             allocated.flat_map(|host| [(short(host), host), (host.name.clone(), host)]).collect();
         let find = |host: &Host| {
             let known = allocated.get(&host.name).or_else(|| allocated.get(&short(host)));
-            known.filter(|known| Host::same(&known.name, &host.name)).map(|&known| known.clone())
+            known.filter(|known| weft_machine::same_host(&known.name, &host.name)).map(|&known| known.clone())
         };
         match (
             options.launcher,
