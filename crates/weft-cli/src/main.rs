@@ -3,7 +3,7 @@
 
 mod bench;
 mod doctor;
-mod dynamic;
+
 mod manual;
 mod modules;
 mod run;

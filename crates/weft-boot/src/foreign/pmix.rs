@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 use std::ptr::{null, null_mut};
 
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use weft_dynamic::Library;
 
 use super::{Lookup, Place, Store};
 
@@ -20,13 +20,13 @@ const BYTE_OBJECT: u16 = 27;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Proc {
+pub struct Proc {
     namespace: [c_char; 256],
     rank: u32,
 }
 
 #[repr(C)]
-struct Value {
+pub struct Value {
     kind: u16,
     data: Data,
 }
@@ -48,47 +48,38 @@ struct Bytes {
 }
 
 #[repr(C)]
-struct Info {
+pub struct Info {
     key: [u8; 512],
     flags: u32,
     value: Value,
 }
 
-pub(super) struct Pmix {
-    me: Proc,
-    put: unsafe extern "C" fn(u8, *const c_char, *const Value) -> c_int,
-    commit: unsafe extern "C" fn() -> c_int,
-    fence: unsafe extern "C" fn(*const Proc, usize, *const Info, usize) -> c_int,
-    get: unsafe extern "C" fn(*const Proc, *const c_char, *const Info, usize, *mut *mut Value) -> c_int,
-    finalize: unsafe extern "C" fn(*const Info, usize) -> c_int,
-    abort: unsafe extern "C" fn(c_int, *const c_char, *const Proc, usize) -> c_int,
-}
-
-fn check(function: &str, status: c_int) -> io::Result<()> {
-    if status == 0 {
-        Ok(())
-    } else {
-        Err(io::Error::other(format!("{function} failed with status {status}")))
+weft_dynamic::checked! {
+    Api {
+        PMIx_Init(me: *mut Proc, directives: *const Info, count: usize);
+        PMIx_Put(scope: u8, key: *const c_char, value: *const Value);
+        PMIx_Commit();
+        PMIx_Fence(members: *const Proc, size: usize, directives: *const Info, count: usize);
+        PMIx_Get(owner: *const Proc, key: *const c_char, directives: *const Info, count: usize, value: *mut *mut Value);
+        PMIx_Finalize(directives: *const Info, count: usize);
+        PMIx_Abort(status: c_int, why: *const c_char, members: *const Proc, size: usize);
     }
 }
 
-/// The launcher's own copy, where it says where that is, or else the system's. It is never unloaded.
-fn load(lookup: Lookup) -> io::Result<&'static Library> {
-    let own = lookup("OMPI_LIBDIR_LOC").map(|folder| Path::new(&folder).join(LIBRARY));
-    let path = own.filter(|path| path.exists()).unwrap_or(LIBRARY.into());
-    // SAFETY: loading libpmix runs nothing of note. Its plug-ins expect its symbols to be global.
-    let library = unsafe { Library::open(Some(&path), RTLD_NOW | RTLD_GLOBAL) };
-    let missing =
-        |_| io::Error::other(format!("cannot load {}; put its folder in LD_LIBRARY_PATH", path.display()));
-    Ok(Box::leak(Box::new(library.map_err(missing)?)))
+pub(super) struct Pmix {
+    api: Api,
+    me: Proc,
 }
 
-/// # Safety
-/// `T` is the type of the function `name`.
-unsafe fn function<T: Copy>(library: &'static Library, name: &str) -> io::Result<T> {
-    // SAFETY: by the caller's contract.
-    let found = unsafe { library.get::<T>(name) };
-    found.map(|symbol| *symbol).map_err(|_| io::Error::other(format!("{LIBRARY} has no {name}")))
+/// The launcher's own copy, where it says where that is, or else the system's.
+fn load(lookup: Lookup) -> io::Result<Library> {
+    let own = lookup("OMPI_LIBDIR_LOC").map(|folder| Path::new(&folder).join(LIBRARY));
+    // SAFETY: loading libpmix runs nothing of note.
+    unsafe { Library::open_globally(own.filter(|path| path.exists()).unwrap_or(LIBRARY.into())) }.map_err(
+        |cause| {
+            io::Error::other(format!("cannot load {LIBRARY} ({cause}); put its folder in LD_LIBRARY_PATH"))
+        },
+    )
 }
 
 /// The name and version of the PMIx library that a rank would load.
@@ -96,27 +87,16 @@ pub fn version() -> io::Result<String> {
     type Version = unsafe extern "C" fn() -> *const c_char;
     let library = load(&|name| std::env::var(name).ok())?;
     // SAFETY: the type is the standard's, and the function returns a static string.
-    let text = unsafe { std::ffi::CStr::from_ptr(function::<Version>(library, "PMIx_Get_version")?()) };
-    Ok(text.to_string_lossy().split(" (").next().unwrap_or_default().into())
+    let text = unsafe { weft_dynamic::text(library.function::<Version>("PMIx_Get_version")?()) };
+    Ok(text.split(" (").next().unwrap_or_default().into())
 }
 
 impl Pmix {
     pub(super) fn join(lookup: Lookup) -> io::Result<(Pmix, Place)> {
-        type Init = unsafe extern "C" fn(*mut Proc, *const Info, usize) -> c_int;
-        let (library, mut me) = (load(lookup)?, Proc { namespace: [0; _], rank: 0 });
-        // SAFETY: the types are the standard's, and `me` is there to be written.
-        let pmix = unsafe {
-            check("PMIx_Init", function::<Init>(library, "PMIx_Init")?(&mut me, null(), 0))?;
-            Pmix {
-                me,
-                put: function(library, "PMIx_Put")?,
-                commit: function(library, "PMIx_Commit")?,
-                fence: function(library, "PMIx_Fence")?,
-                get: function(library, "PMIx_Get")?,
-                finalize: function(library, "PMIx_Finalize")?,
-                abort: function(library, "PMIx_Abort")?,
-            }
-        };
+        let (api, mut me) = (Api::of(&load(lookup)?)?, Proc { namespace: [0; _], rank: 0 });
+        // SAFETY: `me` is there to be written.
+        unsafe { api.PMIx_Init(&mut me, null(), 0)? };
+        let pmix = Pmix { api, me };
         // SAFETY: a value of this kind holds a number.
         let number = |rank, key| pmix.read(rank, key, UINT32, |data| unsafe { data.number });
         let (size, app) = (number(WILDCARD, "pmix.job.size")?, number(me.rank, "pmix.appnum").unwrap_or(0));
@@ -128,7 +108,7 @@ impl Pmix {
         let (owner, name, mut value) = (Proc { rank, ..self.me }, CString::new(key)?, null_mut());
         // SAFETY: on success the library gives a value from `malloc`, which is then the caller's.
         unsafe {
-            check("PMIx_Get", (self.get)(&owner, name.as_ptr(), null(), 0, &mut value))?;
+            self.api.PMIx_Get(&owner, name.as_ptr(), null(), 0, &mut value)?;
             let taken = value.as_ref().filter(|value| value.kind == kind).map(|value| take(&value.data));
             libc::free(value.cast());
             taken.ok_or_else(|| io::Error::other(format!("{key} is of the wrong type")))
@@ -142,9 +122,9 @@ impl Store for Pmix {
         let (key, padded) = (CString::new(key)?, [bytes, &[0]].concat());
         let bytes = Bytes { start: padded.as_ptr(), length: padded.len() };
         // SAFETY: the library copies the key and the value.
-        check("PMIx_Put", unsafe {
-            (self.put)(GLOBAL, key.as_ptr(), &Value { kind: BYTE_OBJECT, data: Data { bytes } })
-        })
+        Ok(unsafe {
+            self.api.PMIx_Put(GLOBAL, key.as_ptr(), &Value { kind: BYTE_OBJECT, data: Data { bytes } })
+        }?)
     }
 
     fn fence(&self) -> io::Result<()> {
@@ -154,8 +134,8 @@ impl Store for Pmix {
         collect.key[..COLLECT.len()].copy_from_slice(COLLECT);
         // SAFETY: one process, which stands for all, and one directive are passed.
         unsafe {
-            check("PMIx_Commit", (self.commit)())?;
-            check("PMIx_Fence", (self.fence)(&Proc { rank: WILDCARD, ..self.me }, 1, &collect, 1))
+            self.api.PMIx_Commit()?;
+            Ok(self.api.PMIx_Fence(&Proc { rank: WILDCARD, ..self.me }, 1, &collect, 1)?)
         }
     }
 
@@ -171,11 +151,11 @@ impl Store for Pmix {
 
     fn finish(&self) -> io::Result<()> {
         // SAFETY: no directive is passed.
-        check("PMIx_Finalize", unsafe { (self.finalize)(null(), 0) })
+        Ok(unsafe { self.api.PMIx_Finalize(null(), 0) }?)
     }
 
     fn abort(&self, status: u8) -> io::Result<()> {
         // SAFETY: the message is a C string, and no process means all.
-        check("PMIx_Abort", unsafe { (self.abort)(status.into(), c"aborted".as_ptr(), null(), 0) })
+        Ok(unsafe { self.api.PMIx_Abort(status.into(), c"aborted".as_ptr(), null(), 0) }?)
     }
 }

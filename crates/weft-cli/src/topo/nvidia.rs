@@ -4,8 +4,7 @@ use std::ffi::{CString, c_char};
 
 use anyhow::Result;
 use serde::Serialize;
-
-use crate::dynamic::{Refusal, fetch, fetch_text, library};
+use weft_dynamic::{Refusal, checked, fetch, fetch_text};
 
 pub const DRIVER: &str = "libcuda.so.1";
 
@@ -20,7 +19,7 @@ const PEER_ATOMICS: u32 = 3;
 /// More links than any GPU has. NVML refuses the numbers that it lacks.
 const NVLINKS: u32 = 64;
 
-library! {
+checked! {
     /// The CUDA driver. All drivers have these functions, even those too old for `weft-gpu`.
     Cuda {
         cuInit(flags: u32);
@@ -34,7 +33,7 @@ library! {
     }
 }
 
-library! {
+checked! {
     /// NVIDIA's management library.
     Nvml {
         nvmlInit_v2();

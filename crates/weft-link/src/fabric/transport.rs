@@ -1,6 +1,5 @@
 //! What Weft needs of UCX or libfabric: tagged messages, put and get, and completions.
 
-use std::ffi::CStr;
 use std::io;
 use std::os::fd::BorrowedFd;
 
@@ -111,45 +110,17 @@ pub trait Transport: Send {
     fn arm(&mut self) -> bool;
 }
 
-/// Declares a table of a library's functions, and how to load it. The library is never unloaded.
-macro_rules! library {
-    ($table:ident = $file:literal { $(fn $name:ident($($argument:ty),*) $(-> $result:ty)?;)* }) => {
-        pub struct $table { $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)* }
-
-        impl $table {
-            pub fn load() -> std::io::Result<Self> {
-                // SAFETY: the library's initialisers are sound to run, and each type is that of its header.
-                let load = || unsafe {
-                    let library = std::mem::ManuallyDrop::new(libloading::Library::new($file)?);
-                    Ok(Self { $($name: *library.get(stringify!($name))?,)* })
-                };
-                load().map_err(|error: libloading::Error| {
-                    let cause = std::error::Error::source(&error).unwrap_or(&error);
-                    std::io::Error::new(std::io::ErrorKind::NotFound, cause.to_string())
-                })
-            }
-        }
-    };
-}
-pub(super) use library;
-
 /// Runs `open` with these variables set, unless the user has set them. Both libraries take some settings
 /// from nowhere else, and read them as they are loaded.
 pub fn with_defaults<T>(defaults: &[(&str, &str)], open: impl FnOnce() -> T) -> T {
     static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _turn = TURN.lock();
     let unset: Vec<_> = defaults.iter().filter(|(name, _)| std::env::var_os(name).is_none()).collect();
-    // SAFETY: MPI lets initialisation change the environment, as other implementations do here too.
+    // SAFETY: not against a thread of the program's that reads the environment at this moment, and nothing could
+    // be. docs/networks.md tells such a program to set the variables itself, and then nothing is changed here.
     unset.iter().for_each(|(name, value)| unsafe { std::env::set_var(name, value) });
     let opened = open();
     // SAFETY: as above.
     unset.iter().for_each(|(name, _)| unsafe { std::env::remove_var(name) });
     opened
-}
-
-/// # Safety
-/// `text` is null or a C string.
-pub unsafe fn text(text: *const std::ffi::c_char) -> String {
-    // SAFETY: the caller's contract.
-    if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into() }
 }

@@ -1,14 +1,14 @@
 //! An input and an output of equal length, on the host or a GPU. They last as long as the process.
 
 use anyhow::Result;
+use weft_dynamic::{checked, fetch};
 
-use crate::dynamic::{fetch, library};
 use crate::topo::nvidia::DRIVER;
 
 /// The length of each. It is beyond every threshold of the protocols.
 pub const HALF: usize = 4 << 20;
 
-library! {
+checked! {
     Cuda {
         cuDevicePrimaryCtxRetain(context: *mut usize, device: u32);
         cuCtxSetCurrent(context: usize);

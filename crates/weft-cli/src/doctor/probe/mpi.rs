@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use weft_dynamic::{checked, fetch, fetch_text};
 
 use super::LIBRARY;
 use super::memory::Memory;
-use crate::dynamic::{fetch, fetch_text, library};
 use crate::tree;
 
 // The standard ABI fixes these.
@@ -17,7 +17,7 @@ const BYTE: usize = 0x247;
 const SUM: usize = 0x21;
 const NO_STATUS: usize = 0;
 
-library! {
+checked! {
     Functions {
         MPI_Init(argc: usize, argv: usize);
         MPI_Finalize();

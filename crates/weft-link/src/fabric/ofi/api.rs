@@ -4,7 +4,8 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use crate::fabric::layout::declare;
-use crate::fabric::transport::library;
+
+pub const LIBRARY: &str = "libfabric.so.1";
 
 pub const VERSION: u32 = 1 << 16 | 11;
 
@@ -234,8 +235,8 @@ declare! {
     }
 }
 
-library! {
-    Api = "libfabric.so.1" {
+weft_dynamic::table! {
+    Api {
         fn fi_version() -> u32;
         fn fi_strerror(c_int) -> *const c_char;
         fn fi_dupinfo(*const Info) -> *mut Info;

@@ -10,10 +10,12 @@ use std::net::IpAddr;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::{null, null_mut};
 
+use weft_dynamic::text;
+
 use self::api::*;
 use super::layout::zeroed;
 use super::transport::{
-    Abilities, Completion, Endpoint, Memory, Operation, Registration, Start, Transport, text, with_defaults,
+    Abilities, Completion, Endpoint, Memory, Operation, Registration, Start, Transport, with_defaults,
 };
 use crate::Direction;
 
@@ -66,7 +68,7 @@ impl Ofi {
     pub fn open(preferred: &[IpAddr], has_gpus: bool) -> io::Result<Self> {
         with_defaults(DEFAULTS, || {
             let mut ofi = Self {
-                api: Api::load()?,
+                api: Api::open(LIBRARY)?,
                 offers: null_mut(),
                 info: null_mut(),
                 fabric: null_mut(),

@@ -4,7 +4,8 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use crate::fabric::layout::declare;
-use crate::fabric::transport::library;
+
+pub const LIBRARY: &str = "libucp.so.0";
 
 pub type Handle = *mut c_void;
 pub type Status = i8;
@@ -89,8 +90,8 @@ declare! {
     }
 }
 
-library! {
-    Api = "libucp.so.0" {
+weft_dynamic::table! {
+    Api {
         fn ucs_status_string(Status) -> *const c_char;
         fn ucp_get_version_string() -> *const c_char;
         fn ucp_config_read(*const c_char, *const c_char, *mut Handle) -> Status;

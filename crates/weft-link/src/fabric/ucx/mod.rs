@@ -10,10 +10,12 @@ use std::ptr::{null, null_mut};
 use std::rc::Rc;
 use std::{io, slice};
 
+use weft_dynamic::text;
+
 use self::api::*;
 use super::layout::zeroed;
 use super::transport::{
-    Abilities, Completion, Endpoint, Memory, Operation, Registration, Start, Transport, text, with_defaults,
+    Abilities, Completion, Endpoint, Memory, Operation, Registration, Start, Transport, with_defaults,
 };
 use crate::Direction;
 
@@ -76,7 +78,7 @@ impl Ucx {
     pub fn open() -> io::Result<Self> {
         with_defaults(DEFAULTS, || {
             let mut ucx = Self {
-                api: Api::load()?,
+                api: Api::open(LIBRARY)?,
                 context: null_mut(),
                 worker: null_mut(),
                 events: -1,
