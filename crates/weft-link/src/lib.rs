@@ -6,6 +6,7 @@ mod any;
 pub mod fabric;
 pub mod fields;
 mod identity;
+pub mod mail;
 pub mod node;
 mod notice;
 mod poller;

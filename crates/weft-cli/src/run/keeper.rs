@@ -92,7 +92,7 @@ impl Keeper<'_> {
             watch.until(self.head.deadline());
             self.node.watch(&mut watch);
             self.root.watch(&mut watch);
-            self.forwarder.iter().for_each(|forwarder| watch.read(&*forwarder.verdicts));
+            self.forwarder.iter().for_each(|forwarder| watch.read(&forwarder.verdicts));
             self.stdin.iter().filter(|_| self.hungry.is_some()).for_each(|stdin| watch.read(stdin));
             let ready = watch.wait().context("cannot wait for the job")?;
 
@@ -101,9 +101,9 @@ impl Keeper<'_> {
             }
             self.root.pump();
             if let Some(forwarder) =
-                self.forwarder.as_ref().filter(|forwarder| ready.has(&*forwarder.verdicts))
+                self.forwarder.as_ref().filter(|forwarder| ready.has(&forwarder.verdicts))
             {
-                for (stream, verdict) in forwarder.verdicts.take() {
+                for (stream, verdict) in forwarder.verdicts.collect() {
                     let order = match verdict {
                         Verdict::Taken(bytes) => Order::Credit(stream, bytes),
                         Verdict::Unwanted => Order::Shut(stream),
@@ -123,7 +123,9 @@ impl Keeper<'_> {
             let own = std::mem::take(&mut self.node.reports).into_iter().map(|report| (0, report));
             for (node, report) in own.chain(std::mem::take(&mut self.root.reports)) {
                 match (report, &self.forwarder) {
-                    (Report::Output(stream, bytes), Some(forwarder)) => forwarder.pieces.put((stream, bytes)),
+                    (Report::Output(stream, bytes), Some(forwarder)) => {
+                        forwarder.pieces.send((stream, bytes))
+                    }
                     (Report::InputTaken, _) => self.hungry = Some(node),
                     (report, _) => self.head.hear(node, report),
                 }

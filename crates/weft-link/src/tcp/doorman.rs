@@ -18,9 +18,9 @@ use weft_host::process::random;
 use super::connection::is_passing;
 use super::handshake::{self, CHALLENGE, CLAIM, Nonce, REFUSAL, VERDICT};
 use super::interfaces::Listener;
-use super::mail::{Mailbox, Sender};
 use super::{health, interfaces};
 use crate::identity::{Identity, Name};
+use crate::mail::{Mailbox, Sender};
 use crate::poller::{LISTENER, Poller};
 
 /// Time is counted in these, so that none passes while the process is stopped.
@@ -400,7 +400,7 @@ mod tests {
     use std::net::TcpListener;
 
     use super::*;
-    use crate::tcp::mail::channel;
+    use crate::mail::channel;
 
     const TIMEOUT: Duration = Duration::from_secs(1);
     const PEER: Identity = Identity { secret: [1; 32], name: [2; 16] };

@@ -6,7 +6,7 @@ pub mod handshake;
 mod health;
 pub mod interfaces;
 mod loss;
-mod mail;
+
 mod pace;
 mod wire;
 
@@ -24,9 +24,9 @@ use weft_host::settings::Settings;
 use self::connection::Connection;
 use self::doorman::{Doorman, News, Order};
 use self::interfaces::{Interface, Listener};
-use self::mail::{Mailbox, Sender};
 pub(crate) use self::wire::LONGEST;
 use crate::identity::{Identity, Name};
+use crate::mail::{self, Mailbox, Sender};
 use crate::poller::{LISTENER, Poller};
 use crate::{Frame, Header, PeerId};
 

@@ -1,13 +1,10 @@
 //! Streams from other nodes, which the keeper's thread hands to the output's in pieces.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, eventfd};
 use serde::{Deserialize, Serialize};
+use weft_link::mail::{Mailbox, Sender};
 
 use super::Sink;
 
@@ -28,16 +25,12 @@ pub enum Verdict {
     Unwanted,
 }
 
-/// A queue between threads that can be polled.
-pub struct Mailbox<T> {
-    items: Mutex<Vec<T>>,
-    bell: OwnedFd,
-}
+/// Some of a stream. An empty piece ends it.
+pub type Piece = (StreamId, Vec<u8>);
 
 pub struct Afar {
-    /// An empty piece ends its stream.
-    pub pieces: Arc<Mailbox<(StreamId, Vec<u8>)>>,
-    pub verdicts: Arc<Mailbox<(StreamId, Verdict)>>,
+    pub pieces: Mailbox<Piece>,
+    verdicts: Sender<(StreamId, Verdict)>,
     open: HashMap<StreamId, Stream>,
     /// The streams that have used half of their credit.
     short: BTreeSet<StreamId>,
@@ -50,39 +43,9 @@ struct Stream {
     used: usize,
 }
 
-impl<T> Mailbox<T> {
-    fn new() -> io::Result<Arc<Self>> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Arc::new(Mailbox { items: Mutex::default(), bell }))
-    }
-
-    pub fn put(&self, item: T) {
-        self.items.lock().unwrap_or_else(PoisonError::into_inner).push(item);
-        // It fails only if the bell is ringing already.
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
-    }
-
-    pub fn take(&self) -> Vec<T> {
-        // The bell is silenced first, so that an item which comes meanwhile rings it again.
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
-        std::mem::take(&mut self.items.lock().unwrap_or_else(PoisonError::into_inner))
-    }
-}
-
-impl<T> AsFd for Mailbox<T> {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.bell.as_fd()
-    }
-}
-
 impl Afar {
-    pub fn new() -> io::Result<Afar> {
-        Ok(Afar {
-            pieces: Mailbox::new()?,
-            verdicts: Mailbox::new()?,
-            open: HashMap::new(),
-            short: BTreeSet::new(),
-        })
+    pub fn new(pieces: Mailbox<Piece>, verdicts: Sender<(StreamId, Verdict)>) -> Afar {
+        Afar { pieces, verdicts, open: HashMap::new(), short: BTreeSet::new() }
     }
 
     pub fn add(&mut self, stream: StreamId, (sink, number): (usize, usize)) {
@@ -95,7 +58,7 @@ impl Afar {
 
     /// Hands the pieces that have come to their sinks. After the `last`, all streams end.
     pub(super) fn deliver(&mut self, sinks: &mut [Sink], now: Duration, last: bool) {
-        for (id, piece) in self.pieces.take() {
+        for (id, piece) in self.pieces.collect() {
             let Some(stream) = self.open.get_mut(&id) else { continue };
             let lines = &mut sinks[stream.sink].lines;
             if piece.is_empty() {
@@ -116,13 +79,13 @@ impl Afar {
     pub(super) fn answer(&mut self, sinks: &[Sink]) {
         if sinks.iter().any(|sink| sink.error.is_some()) {
             let failed = self.open.extract_if(|_, stream| sinks[stream.sink].error.is_some());
-            failed.for_each(|(id, _)| self.verdicts.put((id, Verdict::Unwanted)));
+            failed.for_each(|(id, _)| self.verdicts.send((id, Verdict::Unwanted)));
         }
         self.short.retain(|&id| {
             let Some(stream) = self.open.get_mut(&id) else { return false };
             let has_room = sinks[stream.sink].lines.has_room(stream.number);
             if has_room {
-                self.verdicts.put((id, Verdict::Taken(std::mem::take(&mut stream.used))));
+                self.verdicts.send((id, Verdict::Taken(std::mem::take(&mut stream.used))));
             }
             !has_room
         });

@@ -7,16 +7,18 @@ mod shape;
 
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::sync::Arc;
+
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::stdio;
+use weft_link::mail::{self, Mailbox, Sender};
 
 use super::options::Options;
-use afar::{Afar, Mailbox};
+use super::watch::{Ready, Watch};
+use afar::{Afar, Piece};
 pub use afar::{StreamId, Verdict, WINDOW};
 use lines::{HOLD_LIMIT, Lines};
 pub use shape::Shape;
@@ -26,7 +28,8 @@ pub struct Output {
     /// Standard output, then standard error unless that is the same file.
     sinks: Vec<Sink>,
     sources: Vec<Source>,
-    afar: Afar,
+    /// The streams of ranks on other nodes, each with its sink and its number there.
+    expected: Vec<(StreamId, (usize, usize))>,
     tag: String,
     prompter: Option<u32>,
 }
@@ -46,8 +49,8 @@ struct Source {
 
 pub struct Forwarder {
     /// For the output of other nodes.
-    pub pieces: Arc<Mailbox<(StreamId, Vec<u8>)>>,
-    pub verdicts: Arc<Mailbox<(StreamId, Verdict)>>,
+    pub pieces: Sender<Piece>,
+    pub verdicts: Mailbox<(StreamId, Verdict)>,
     thread: JoinHandle<io::Result<Output>>,
     /// Dropping it tells the thread that the writers are dead.
     stop: PipeWriter,
@@ -74,7 +77,7 @@ impl Output {
         let streams = if count == 1 && !options.tag.contains("%s") { 1 } else { 2 };
         let shape = Shape::like(&[files[0], files[count - 1]][..streams]);
         let (tag, prompter) = (options.tag.clone(), options.stdin);
-        Ok(Output { shape, sinks, sources: Vec::new(), afar: Afar::new()?, tag, prompter })
+        Ok(Output { shape, sinks, sources: Vec::new(), expected: Vec::new(), tag, prompter })
     }
 
     /// Gives the standard output and standard error of a rank on this node.
@@ -91,7 +94,7 @@ impl Output {
     pub fn expect(&mut self, rank: usize) {
         for stream in (0..self.shape.streams()).map(|index| StreamId { rank, index }) {
             let place = self.add(stream);
-            self.afar.add(stream, place);
+            self.expected.push((stream, place));
         }
     }
 
@@ -104,15 +107,14 @@ impl Output {
 
     pub fn forward(mut self) -> io::Result<Forwarder> {
         let (stopped, stop) = io::pipe()?;
-        Ok(Forwarder {
-            pieces: self.afar.pieces.clone(),
-            verdicts: self.afar.verdicts.clone(),
-            thread: thread::Builder::new().spawn(move || self.pump(&stopped).map(|()| self))?,
-            stop,
-        })
+        let ((pieces, delivered), (answers, verdicts)) = (mail::channel()?, mail::channel()?);
+        let mut afar = Afar::new(delivered, answers);
+        self.expected.drain(..).for_each(|(stream, place)| afar.add(stream, place));
+        let thread = thread::Builder::new().spawn(move || self.pump(afar, &stopped).map(|()| self))?;
+        Ok(Forwarder { pieces, verdicts, thread, stop })
     }
 
-    fn pump(&mut self, stopped: &PipeReader) -> io::Result<()> {
+    fn pump(&mut self, mut afar: Afar, stopped: &PipeReader) -> io::Result<()> {
         let (mut buffer, mut out) = (vec![0; HOLD_LIMIT], Vec::new());
         // This clock runs only while waiting for ranks, so a slow reader cannot make a line look stalled.
         let mut now = Duration::ZERO;
@@ -123,23 +125,24 @@ impl Output {
                 .filter(|sink| sink.error.is_none())
                 .filter_map(|sink| sink.lines.deadline())
                 .min();
-            if self.sources.is_empty() && self.afar.is_over() && deadline.is_none() {
+            if self.sources.is_empty() && afar.is_over() && deadline.is_none() {
                 return Ok(());
             }
             let before = Instant::now();
-            let (ready, stopping) =
-                self.wait(stopped, deadline.map(|deadline| deadline.saturating_sub(now)))?;
+            let ready =
+                self.wait(&afar, stopped, deadline.map(|deadline| before + deadline.saturating_sub(now)))?;
+            let stopping = ready.has(stopped);
             now += before.elapsed();
-
-            let mut ready = ready.into_iter();
             self.sources.retain(|source| {
                 let lines = &mut self.sinks[source.sink].lines;
-                let length = match ready.next().flatten() {
+                let length = if ready.has(&source.file) {
                     // A terminal reports its end as an error.
-                    Some(true) => retry_on_intr(|| rustix::io::read(&source.file, &mut buffer)).unwrap_or(0),
+                    retry_on_intr(|| rustix::io::read(&source.file, &mut buffer)).unwrap_or(0)
+                } else if stopping && lines.has_room(source.stream) {
                     // Something outside the job holds it open, and is not waited for.
-                    Some(false) if stopping => 0,
-                    _ => return true,
+                    0
+                } else {
+                    return true;
                 };
                 match length {
                     0 => lines.close(source.stream),
@@ -147,7 +150,7 @@ impl Output {
                 }
                 length > 0
             });
-            self.afar.deliver(&mut self.sinks, now, stopping);
+            afar.deliver(&mut self.sinks, now, stopping);
             for sink in self.sinks.iter_mut().filter(|sink| sink.error.is_none()) {
                 out.clear();
                 sink.lines.pull(now, &mut out);
@@ -155,26 +158,20 @@ impl Output {
             }
             // Ranks then meet a closed pipe, as they would without a launcher.
             self.sources.retain(|source| self.sinks[source.sink].error.is_none());
-            self.afar.answer(&self.sinks);
+            afar.answer(&self.sinks);
         }
     }
 
-    /// Says of each source whether it can be read (`None` if it has no room), and whether the writers are dead.
-    fn wait(&self, stopped: &PipeReader, timeout: Option<Duration>) -> io::Result<(Vec<Option<bool>>, bool)> {
+    /// A source whose stream has no room is not watched.
+    fn wait(&self, afar: &Afar, stopped: &PipeReader, deadline: Option<Instant>) -> io::Result<Ready> {
+        let mut watch = Watch::default();
+        // First, so that a source is never found empty before its writer is found dead.
+        watch.read(stopped);
         let has_room = |source: &&Source| self.sinks[source.sink].lines.has_room(source.stream);
-        let mut files = vec![PollFd::new(stopped, PollFlags::IN)];
-        files.extend(
-            self.sources.iter().filter(has_room).map(|source| PollFd::new(&source.file, PollFlags::IN)),
-        );
-        files.push(PollFd::new(&*self.afar.pieces, PollFlags::IN));
-        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        retry_on_intr(|| poll(&mut files, timeout.as_ref()))?;
-        let mut ready = files.iter().map(|file| !file.revents().is_empty());
-        let stopping = ready.next() == Some(true);
-        Ok((
-            self.sources.iter().map(|source| has_room(&source).then(|| ready.next() == Some(true))).collect(),
-            stopping,
-        ))
+        self.sources.iter().filter(has_room).for_each(|source| watch.read(&source.file));
+        watch.read(&afar.pieces);
+        watch.until(deadline);
+        watch.wait()
     }
 }
 

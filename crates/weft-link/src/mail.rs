@@ -6,10 +6,13 @@ use std::sync::{Arc, mpsc};
 
 use rustix::event::{EventfdFlags, eventfd};
 
+/// The sending end. A letter for a receiver that has gone is dropped.
 pub struct Sender<T>(mpsc::Sender<T>, Arc<OwnedFd>);
 
+/// The receiving end. Its descriptor becomes readable with each letter.
 pub struct Mailbox<T>(mpsc::Receiver<T>, Arc<OwnedFd>);
 
+/// Both ends.
 pub fn channel<T>() -> io::Result<(Sender<T>, Mailbox<T>)> {
     let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
     let (sender, receiver) = mpsc::channel();
@@ -17,6 +20,7 @@ pub fn channel<T>() -> io::Result<(Sender<T>, Mailbox<T>)> {
 }
 
 impl<T> Sender<T> {
+    /// It never blocks.
     pub fn send(&self, letter: T) {
         if self.0.send(letter).is_ok() {
             // Only a counter about to overflow refuses the write, and that one is readable already.
@@ -31,8 +35,15 @@ impl<T> Mailbox<T> {
         let _ = rustix::io::read(&self.1, &mut [0; 8]);
     }
 
+    /// The oldest letter. It makes no system call.
     pub fn take(&self) -> Option<T> {
         self.0.try_recv().ok()
+    }
+
+    /// All the letters that have come, after a [`hush`](Self::hush).
+    pub fn collect(&self) -> Vec<T> {
+        self.hush();
+        self.0.try_iter().collect()
     }
 }
 
