@@ -61,7 +61,7 @@ pub(crate) fn fill(socket: impl AsFd, mut room: &mut [u8], idle: Idle) -> io::Re
 }
 
 pub(crate) fn send(socket: impl AsFd, message: &[u8]) -> io::Result<()> {
-    send_all(socket, &[&(message.len() as u32).to_le_bytes(), message].concat())
+    send_all(socket, &weft_link::fields::join([message]))
 }
 
 pub(crate) fn receive(socket: impl AsFd, idle: Idle) -> io::Result<Vec<u8>> {

@@ -4,6 +4,8 @@
 
 use std::fmt;
 
+use weft_link::fields;
+
 /// Changes whenever the messages do. It leads the greeting, so that any two versions can compare it.
 pub const VERSION: u32 = 1;
 /// The longest card, and the longest reason for an abort.
@@ -134,11 +136,7 @@ impl<'a> Reply<'a> {
                 frame(1, &[words.as_flattened(), secret])
             }
             Self::Alone => frame(2, &[]),
-            Self::Cards(cards) => {
-                let lengths: Vec<_> = cards.iter().map(|card| length(card.len())).collect();
-                let fields = lengths.iter().zip(cards).flat_map(|(length, card)| [length.as_slice(), card]);
-                frame(3, &fields.collect::<Vec<_>>())
-            }
+            Self::Cards(cards) => frame(3, &[&fields::join(cards)]),
         }
     }
 
@@ -155,14 +153,7 @@ impl<'a> Reply<'a> {
                 secret: take(body)?,
             }),
             [2] => Self::Alone,
-            [3] => {
-                let mut cards = Vec::new();
-                while !body.is_empty() {
-                    let length = word(body)? as usize;
-                    cards.push(body.split_off(..length)?);
-                }
-                Self::Cards(cards)
-            }
+            [3] => Self::Cards(fields::split(body)?),
             _ => return None,
         })
     }
@@ -173,17 +164,9 @@ pub fn body_length(mut bytes: &[u8]) -> Option<usize> {
     word(&mut bytes).map(|length| length as usize)
 }
 
-fn frame(kind: u8, fields: &[&[u8]]) -> Vec<u8> {
-    let body = 1 + fields.iter().map(|field| field.len()).sum::<usize>();
-    let mut frame = Vec::with_capacity(HEADER + body);
-    frame.extend(length(body));
-    frame.push(kind);
-    fields.iter().for_each(|field| frame.extend_from_slice(field));
-    frame
-}
-
-fn length(bytes: usize) -> [u8; 4] {
-    u32::try_from(bytes).expect("the limits on cards and ranks keep a frame under 4 GiB").to_le_bytes()
+/// The limits on cards and ranks keep it under 4 GiB.
+fn frame(kind: u8, parts: &[&[u8]]) -> Vec<u8> {
+    fields::join([[&[kind][..], &parts.concat()].concat()])
 }
 
 fn take<const N: usize>(body: &mut &[u8]) -> Option<[u8; N]> {

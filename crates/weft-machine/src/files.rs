@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::parse_list;
+use crate::{parse_list, parse_size};
 
 /// A file's text, without the newline or the device tree's NUL at its end.
 pub fn text(path: impl AsRef<Path>) -> Option<String> {
@@ -34,14 +34,7 @@ pub fn field(path: impl AsRef<Path>, name: &str) -> Option<String> {
 
 /// The bytes in `512K`, `32M` or `1024 kB`.
 pub fn size(text: &str) -> Option<u64> {
-    let digits = text.trim_end_matches(|letter: char| !letter.is_ascii_digit());
-    let shift = match text[digits.len()..].trim() {
-        "" => 0,
-        "K" | "kB" => 10,
-        "M" => 20,
-        _ => return None,
-    };
-    digits.parse::<u64>().ok()?.checked_mul(1 << shift)
+    parse_size(text).ok().map(|bytes| bytes as u64)
 }
 
 /// A folder's entries by name, with `mlx5_2` before `mlx5_10`.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use rustix::fs::{Access, access};
 use serde::Serialize;
 
 use crate::{Machine, Place, files, pci};
@@ -32,8 +33,7 @@ impl Machine {
     pub fn gpus(&self) -> Vec<Gpu> {
         let discrete = |function: PathBuf| {
             let (place, (vendor, device)) = (Place::of(&function), pci::identity(&function)?);
-            let about =
-                self.path("/proc/driver/nvidia/gpus").join(place.address.as_ref()?).join("information");
+            let about = self.about_gpu(&place)?;
             Some(Gpu {
                 model: files::field(&about, "Model")
                     .unwrap_or(format!("NVIDIA GPU {vendor:04x}:{device:04x}")),
@@ -52,6 +52,17 @@ impl Machine {
         let platform = files::entries(self.path("/sys/bus/platform/devices"));
         let cards = self.pci_functions(NVIDIA, DISPLAYS).into_iter().filter_map(discrete);
         platform.into_iter().filter_map(integrated).chain(cards).collect()
+    }
+
+    /// Whether a container or a cgroup keeps this process from a GPU, which CUDA then does not count.
+    pub fn withholds(&self, gpu: &Gpu) -> bool {
+        let minor = self.about_gpu(&gpu.place).and_then(|about| files::field(about, "Device Minor"));
+        minor.is_some_and(|minor| access(self.path(format!("/dev/nvidia{minor}")), Access::READ_OK).is_err())
+    }
+
+    /// The file in which the driver describes a card.
+    fn about_gpu(&self, place: &Place) -> Option<PathBuf> {
+        Some(self.path("/proc/driver/nvidia/gpus").join(place.address.as_ref()?).join("information"))
     }
 
     /// The number of NVSwitch chips.

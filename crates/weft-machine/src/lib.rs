@@ -13,6 +13,7 @@ mod processors;
 mod rdma;
 #[cfg(feature = "samples")]
 pub mod samples;
+mod size;
 
 use std::path::{Path, PathBuf};
 
@@ -25,6 +26,7 @@ pub use network::{Interface, InterfaceKind};
 pub use pci::{Nearness, PciLink, Place};
 pub use processors::{Cache, NumaNode, Processors, Unit};
 pub use rdma::{Fabric, Port, RdmaCard};
+pub use size::{SizeError, parse_size};
 
 /// A folder with a machine's `sys`, `proc` and `dev`.
 #[derive(Debug, Clone)]
@@ -63,11 +65,6 @@ impl Machine {
     /// The bytes of main memory.
     pub fn memory(&self) -> Option<u64> {
         files::size(&files::field(self.path("/proc/meminfo"), "MemTotal")?)
-    }
-
-    /// Whether a kernel module is loaded.
-    pub fn has_module(&self, name: &str) -> bool {
-        self.path("/sys/module").join(name).exists()
     }
 }
 

@@ -1,8 +1,7 @@
 //! What OpenSHMEM and NVSHMEM share: the symmetric heap's allocator and size, and teams.
 
-mod size;
 mod team;
 
-pub use size::{SizeError, parse_size};
 pub use team::{Members, Team};
 pub use weft_heap::Allocator;
+pub use weft_machine::parse_size;

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::records::{Figure, Placement};
 
@@ -62,8 +62,9 @@ pub struct Job {
 impl Job {
     pub fn start(mut command: Command) -> Result<Self> {
         let errors = tempfile::tempfile()?;
-        // SAFETY: the closure makes one system call, which is safe between fork and exec.
-        unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };
+        let parent = getpid();
+        // SAFETY: the closure only makes system calls, which is safe between fork and exec.
+        unsafe { command.pre_exec(move || weft_boot::spawn::follow(parent, Signal::TERM)) };
         let spawned =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(errors.try_clone()?).spawn();
         let mut launcher = spawned.with_context(|| format!("cannot start {:?}", command.get_program()))?;

@@ -49,15 +49,7 @@ fn parse_range(text: &str) -> Result<RangeInclusive<u64>, String> {
 }
 
 fn parse_size(text: &str) -> Option<u64> {
-    let text = text.trim().to_lowercase();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let factor = match unit.trim_start() {
-        "" | "b" => 1,
-        "k" | "kb" | "kib" => 1 << 10,
-        "m" | "mb" | "mib" => 1 << 20,
-        _ => return None,
-    };
-    number.parse::<u64>().ok()?.checked_mul(factor).filter(|size| (1..=64 << 20).contains(size))
+    weft_machine::parse_size(text).ok().map(|size| size as u64).filter(|size| (1..=64 << 20).contains(size))
 }
 
 #[cfg(test)]

@@ -1,10 +1,9 @@
 //! Which of a node's processors each of its ranks gets.
 
 use std::collections::HashMap;
-use std::fs;
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{Access, access};
+
 use weft_machine::{Gpu, InterfaceKind, Machine, Place, Processors, Unit, format_list};
 
 use super::layout::{Room, in_blocks, in_turn};
@@ -131,16 +130,8 @@ fn object(mapping: &Mapping) -> Object {
 
 /// The GPUs as CUDA numbers them, if they are all of one kind or `CUDA_DEVICE_ORDER` is `PCI_BUS_ID`.
 fn gpus(machine: &Machine, visible: Option<&str>) -> Vec<Gpu> {
-    let device = |gpu: &Gpu| {
-        let about =
-            machine.path("/proc/driver/nvidia/gpus").join(gpu.place.address.as_ref()?).join("information");
-        let about = fs::read_to_string(about).ok()?;
-        let minor = about.lines().find_map(|line| line.strip_prefix("Device Minor:"))?;
-        Some(machine.path(format!("/dev/nvidia{}", minor.trim())))
-    };
     let mut gpus = machine.gpus();
-    // A container or a cgroup withholds the device, and CUDA then does not count the GPU.
-    gpus.retain(|gpu| device(gpu).is_none_or(|device| access(device, Access::READ_OK).is_ok()));
+    gpus.retain(|gpu| !machine.withholds(gpu));
     let Some(visible) = visible else { return gpus };
     let find = |word: &str| match word.parse::<usize>() {
         Ok(index) => gpus.get(index),
@@ -176,6 +167,8 @@ fn deal(groups: &[Vec<usize>], ranks: usize, width: usize) -> Vec<Vec<usize>> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use weft_machine::samples;
 
     use super::super::options::tests::read;

@@ -7,7 +7,7 @@ use super::parts::{Kind, Part};
 pub fn text(node: &Node) -> String {
     let mut lines = Vec::new();
     tree(&node.parts(), ["", ""], &mut lines);
-    lines.extend(node.matrix().iter().flat_map(table));
+    lines.extend(node.matrix().iter().map(table));
     lines.join("\n")
 }
 
@@ -24,16 +24,11 @@ fn tree(part: &Part, margins: [&str; 2], lines: &mut Vec<String>) {
     }
 }
 
-fn table(Matrix { columns, rows, legend }: &Matrix) -> Vec<String> {
-    let line = |name: &str, cells: Vec<&String>| {
-        let cells =
-            cells.iter().zip(columns).map(|(cell, column)| format!("  {cell:0$}", column.len().max(5)));
-        format!("{name:6}{}", cells.collect::<String>()).trim_end().to_owned()
-    };
-    let mut lines = vec![String::new(), line("", columns.iter().collect())];
-    let labels = rows.iter().map(|row| row.iter().map(|cell| &cell.label).collect());
+fn table(Matrix { columns, rows, legend }: &Matrix) -> String {
+    let line = |name: &str, cells: Vec<String>| [vec![name.to_owned()], cells].concat();
+    let labels = rows.iter().map(|row| row.iter().map(|cell| cell.label.clone()).collect());
+    let mut lines = vec![line("", columns.clone())];
     lines.extend(columns.iter().zip(labels).map(|(name, labels)| line(name, labels)));
-    lines.push(String::new());
-    lines.extend(legend.iter().map(|(label, meaning)| format!("{label:6}  {meaning}")));
-    lines
+    let legend: String = legend.iter().map(|(label, meaning)| format!("\n{label:5}  {meaning}")).collect();
+    format!("\n{}{legend}", weft_report::text::table(&"<".repeat(1 + columns.len()), &lines))
 }

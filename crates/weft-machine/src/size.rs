@@ -1,4 +1,4 @@
-//! A heap's size as users write it (OpenSHMEM 1.5, section 8).
+//! Sizes in bytes, as the kernel and users write them.
 
 /// Text that is not a size.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -6,7 +6,7 @@
 pub struct SizeError;
 
 /// Reads a number, whole or not, with an optional K, M, G or T for a power of 1024, and rounds it up.
-/// As the standard asks, whatever follows that letter is ignored, so `64MB` and `64MiB` are `64M`.
+/// As OpenSHMEM asks, whatever follows that letter is ignored, so `64MB` and `64MiB` are `64M`.
 pub fn parse_size(text: &str) -> Result<usize, SizeError> {
     let text = text.trim().to_ascii_lowercase();
     let (number, suffix) = text.split_at(text.find(['b', 'k', 'm', 'g', 't']).unwrap_or(text.len()));
