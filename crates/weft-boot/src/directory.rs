@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use weft_host::process::{random, spawn_unsignalled};
 
-use crate::door::{Address, Door};
+use crate::address::Address;
+use crate::door::Door;
 use crate::talk::{for_at_most, receive, send};
 
 /// How long either side waits for the other's one message.

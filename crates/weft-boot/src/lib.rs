@@ -1,12 +1,14 @@
 //! How a rank finds its job: its number, its peers' cards, and a way to end in order or to abort.
 //! Also how jobs find and start each other.
 
+mod address;
 mod client;
 mod directory;
 mod door;
 pub mod foreign;
 pub mod names;
 pub mod port;
+mod reach;
 mod rendezvous;
 pub mod spawn;
 mod talk;

@@ -11,8 +11,10 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use rustix::net::{SocketAddrAny, getpeername, getsockname};
 use weft_host::process::random;
 
+use crate::address::Address;
 use crate::client::connect;
-use crate::door::{Address, Door, job_spans_nodes, network_is_named};
+use crate::door::Door;
+use crate::reach::{job_spans_nodes, network_is_named};
 pub use crate::talk::Idle;
 use crate::talk::{for_at_most, receive, send};
 

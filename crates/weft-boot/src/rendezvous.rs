@@ -9,8 +9,10 @@ use weft_host::process::random;
 use weft_link::fields;
 use weft_link::node::NodeKey;
 
+use crate::address::Address;
 use crate::directory::{self, Name};
-use crate::door::{Address, Door, job_spans_nodes, network_is_named};
+use crate::door::Door;
+use crate::reach::{job_spans_nodes, network_is_named};
 use crate::talk::{for_at_most, receive, send};
 use crate::wire::Seat;
 use crate::{BootError, Job, Launcher, client};

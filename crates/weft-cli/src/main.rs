@@ -3,6 +3,7 @@
 
 mod bench;
 mod doctor;
+mod errand;
 
 mod manual;
 mod modules;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use weft_report::board::{self, Launch, Notice, Posting};
 use weft_report::{State, hang, text};
 
-use crate::doctor::transfers;
+use crate::errand::Errand;
 use crate::words::counted;
 use crate::{say, show};
 
@@ -97,12 +97,12 @@ fn ask_nodes_of(launch: &Launch) -> Result<Vec<Notice>> {
 
 /// A node that does not answer only leaves its ranks out.
 fn ask(hosts: &[&OsStr]) -> Result<Vec<Notice>> {
-    let output =
-        transfers::job(&[hosts, &["-ppn", "1"].map(OsStr::new)].concat(), &["status", "--for-gathering"])?;
-    if !output.status.success() {
-        say(format_args!("not every node answered: {}", transfers::complaint(&output)));
+    let errand =
+        Errand::run(&[hosts, &["-ppn", "1"].map(OsStr::new)].concat(), &["status", "--for-gathering"])?;
+    if let Some(complaint) = errand.complaint() {
+        say(format_args!("not every node answered: {complaint}"));
     }
-    Ok(output.stdout.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice).collect())
+    Ok(errand.answers())
 }
 
 fn group(notices: Vec<Notice>) -> Vec<Job> {

@@ -17,12 +17,16 @@ fn path_as_started() -> &'static Path {
     ))
 }
 
+/// This program's file.
+pub fn program() -> Result<PathBuf> {
+    std::env::current_exe()
+        .or_else(|_| path_as_started().canonicalize())
+        .context("cannot tell where Weft is installed")
+}
+
 /// The folder that holds `bin` and `lib`.
 pub fn prefix() -> Result<PathBuf> {
-    let program = std::env::current_exe()
-        .or_else(|_| path_as_started().canonicalize())
-        .context("cannot tell where Weft is installed")?;
-    Ok(program.ancestors().nth(2).context("Weft is not in a bin folder")?.into())
+    Ok(program()?.ancestors().nth(2).context("Weft is not in a bin folder")?.into())
 }
 
 /// The absolute path of something that the installation must hold.

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::report::{Finding, Level, Report};
 use super::transfers;
+use crate::errand::Errand;
 use crate::words::{counted, grouped, some_of};
 
 const TOPIC: &str = "Nodes";
@@ -14,14 +15,13 @@ const TOPIC: &str = "Nodes";
 pub fn compare(hosts: &[&OsStr]) -> Result<Report> {
     let placement = [hosts, &["-ppn", "1"].map(OsStr::new)].concat();
     // Two jobs, so that the nodes can be compared even if they cannot reach each other.
-    let output = transfers::job(&placement, &["doctor", "--for-comparison"])?;
-    let mut nodes: Vec<Report> =
-        output.stdout.split(|&byte| byte == b'\n').flat_map(serde_json::from_slice).collect();
+    let errand = Errand::run(&placement, &["doctor", "--for-comparison"])?;
+    let mut nodes: Vec<Report> = errand.answers();
     nodes.sort_by(|a, b| a.subject.cmp(&b.subject));
     let mut report = merge(&nodes);
-    if !output.status.success() {
+    if let Some(complaint) = errand.complaint() {
         let fix = "check the names, that `ssh HOST true` asks for no password, and that Weft has the same path there";
-        report.problem(TOPIC, format!("not every node answered:\n{}", transfers::complaint(&output)), fix);
+        report.problem(TOPIC, format!("not every node answered:\n{complaint}"), fix);
     } else if nodes.len() > 1 {
         transfers::probe(&mut report, &placement)?;
     }

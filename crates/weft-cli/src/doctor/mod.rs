@@ -7,7 +7,7 @@ mod network;
 pub mod probe;
 mod program;
 mod report;
-pub mod transfers;
+mod transfers;
 
 use std::env;
 use std::ffi::OsString;

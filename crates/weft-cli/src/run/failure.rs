@@ -11,7 +11,7 @@ use super::roster::Stuck;
 use super::signals;
 
 /// What `timeout` gives.
-const TIMED_OUT: u8 = 124;
+pub const TIMED_OUT: u8 = 124;
 
 /// The process that the launcher started for a rank.
 pub struct Process {

@@ -38,6 +38,7 @@ use weft_machine::host_name;
 use weft_report::board::{Board, Launch, Posting, job_id};
 
 use crate::{VERSION, show};
+pub use failure::TIMED_OUT;
 use input::Input;
 use layout::Layout;
 use message::Setup;
