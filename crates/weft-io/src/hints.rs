@@ -128,4 +128,30 @@ mod tests {
         }
         assert_eq!(hints.buffer(), 4096);
     }
+
+    #[test]
+    fn any_hints_leave_a_plan_that_can_run() {
+        let keys = [
+            "cb_buffer_size",
+            "cb_nodes",
+            "striping_unit",
+            "striping_factor",
+            "collective_buffering",
+            "file_perm",
+        ];
+        let values =
+            ["0", "1", "7", "-3", "777", "1000", "4294967296", "18446744073709551615", "TRUE", "é", ""];
+        let (mut random, mut hints) = (fastrand::Rng::with_seed(1), Hints::default());
+        for _ in 0..5000 {
+            hints.set(keys[random.usize(..keys.len())], values[random.usize(..values.len())]);
+            let ranks = random.usize(1..100);
+            assert!((1..=ranks).contains(&hints.aggregators(ranks)), "{hints:?}");
+            assert!(
+                (1..=LARGEST_BUFFER).contains(&hints.buffer())
+                    && (1..=LARGEST_STRIPE).contains(&hints.stripe()),
+                "{hints:?}"
+            );
+            assert!(hints.permissions() <= 0o777 && hints.pairs(ranks).len() >= 3, "{hints:?}");
+        }
+    }
 }

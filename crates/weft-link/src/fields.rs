@@ -26,3 +26,22 @@ pub fn split(mut bytes: &[u8]) -> Option<Vec<&[u8]>> {
 pub fn exactly<const N: usize>(bytes: &[u8]) -> Option<[&[u8]; N]> {
     split(bytes)?.try_into().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_splits_joins_to_the_same_bytes() {
+        let (mut random, mut fields) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let bytes: Vec<u8> =
+                (0..random.usize(..16)).map(|_| [0, 0, 0, 0, 1, 2, 255][random.usize(..7)]).collect();
+            if let Some(parts) = split(&bytes) {
+                assert_eq!(join(&parts), bytes);
+                fields += parts.len();
+            }
+        }
+        assert!(fields > 100);
+    }
+}

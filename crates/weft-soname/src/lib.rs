@@ -159,4 +159,23 @@ mod tests {
             assert_eq!(classify(file.as_bytes()), None, "{file}");
         }
     }
+
+    #[test]
+    fn a_name_that_is_recognised_gives_a_bare_soname_of_the_same_interface() {
+        let pieces: [&[u8]; 10] =
+            [b".so", b".so", b".12", b".40", b".0", b".", b"/", b"\xff", b"ch", b"_abi"];
+        let (mut random, mut recognised) = (fastrand::Rng::with_seed(1), 0);
+        for _ in 0..20_000 {
+            let mut file = b"libmpi".to_vec();
+            (0..random.usize(..6)).for_each(|_| file.extend(pieces[random.usize(..pieces.len())]));
+            if let Some(Wanted::Library(abi, soname)) = classify(&file) {
+                assert_eq!(
+                    (classify(soname), file_name(soname)),
+                    (Some(Wanted::Library(abi, soname)), soname)
+                );
+                recognised += 1;
+            }
+        }
+        assert!(recognised > 100);
+    }
 }

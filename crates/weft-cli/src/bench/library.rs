@@ -259,4 +259,18 @@ mod tests {
             assert!(Described::parse(bad).is_err(), "{bad}");
         }
     }
+
+    #[test]
+    fn quoted_flags_come_back_whole() {
+        let pieces = ["-x", "a", " ", ": ", "=", "/", "'", "\"", "\\", "$", "#", "é"];
+        let mut random = fastrand::Rng::with_seed(8);
+        for _ in 0..5000 {
+            let flag: String = (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let command = format!("mpiexec -x {}", shlex::try_quote(&flag).unwrap());
+            assert_eq!(Described::parse(&command).unwrap().flags, ["-x", &flag], "{command}");
+            assert!(
+                Described::parse(&flag).ok().is_none_or(|described| described.name.as_deref() != Some(""))
+            );
+        }
+    }
 }

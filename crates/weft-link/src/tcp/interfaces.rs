@@ -204,4 +204,18 @@ mod tests {
         assert_eq!(order(&["172.17.0.1:1", "10.9.0.2:1", "10.0.0.2:1"]), "[10.0.0.2:1, 10.9.0.2:1]");
         assert_eq!(order(&["10.0.0.1:1"]), "[10.0.0.1:1]");
     }
+
+    #[test]
+    fn noise_offers_some_of_our_own_addresses_or_is_refused() {
+        let pieces = ["eth0", "ib", "*", ",", " ", "/", "10.0.0.0", "::", "0", "8", "999", "-1", "é"];
+        let (mut random, own) = (fastrand::Rng::with_seed(3), node());
+        for _ in 0..20_000 {
+            let wanted: String =
+                (0..random.usize(..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            if let Ok(offered) = offer(&own, &wanted, |_| 0) {
+                let is_ours = |address: &IpAddr| own.iter().any(|own| own.address == *address);
+                assert!(!offered.is_empty() && offered.iter().all(is_ours), "{wanted:?}");
+            }
+        }
+    }
 }
