@@ -28,15 +28,17 @@ pub fn abort(code: i32, why: &str) -> ! {
 fn flush_streams() {
     // SAFETY: glibc never frees this stream, even when it is closed.
     unsafe { libc::fflush(stdout) };
+    // SAFETY: a null stream means all streams.
+    let flush_all = || unsafe { _ = libc::fflush(std::ptr::null_mut()) };
     let (done, ended) = mpsc::channel::<()>();
-    let flush = move || {
-        // SAFETY: a null stream means all streams.
-        unsafe { libc::fflush(std::ptr::null_mut()) };
+    let flusher = spawn_unsignalled("weft-flush", move || {
+        flush_all();
         drop(done);
-    };
-    if spawn_unsignalled("weft-flush", flush).is_ok() {
+    });
+    match flusher {
         // Flushed or not, the job ends.
-        let _ = ended.recv_timeout(FLUSH_PATIENCE);
+        Ok(_) => _ = ended.recv_timeout(FLUSH_PATIENCE),
+        Err(_) => flush_all(),
     }
 }
 
