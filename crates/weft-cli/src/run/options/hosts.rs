@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use weft_machine::{host_name, same_host};
 
-use super::values::count;
+use super::values::{count, numbered_lines};
 
 /// The longest name that DNS allows.
 const NAME_LIMIT: usize = 253;
@@ -128,10 +128,10 @@ pub fn list(text: &str, this: &Identity) -> Result<Vec<Entry>> {
 /// batch systems do.
 pub fn file(text: &str, this: &Identity) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
-    for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
+    for (number, line) in numbered_lines(text) {
         let entry = line.split('#').next().unwrap_or_default();
         if !entry.trim().is_empty() {
-            entries.push(this.entry(entry).with_context(|| format!("line {}", index + 1))?);
+            entries.push(this.entry(entry).with_context(|| format!("line {number}"))?);
         }
     }
     ensure!(!entries.is_empty(), "no host is named");

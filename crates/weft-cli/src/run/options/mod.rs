@@ -21,7 +21,7 @@ use weft_machine::{Unit, parse_list};
 
 pub use hosts::{Entry, Host, Identity};
 pub use mapping::{Binding, Mapping, Object, Ranking};
-use values::{count, read_text, seconds, time_limit};
+use values::{count, numbered_lines, read_text, seconds, time_limit};
 
 pub const HELP: &str = include_str!("help.txt").trim_ascii_end();
 
@@ -326,9 +326,8 @@ impl Parser {
     fn app_file(&mut self) -> Result<()> {
         ensure!(!std::mem::replace(&mut self.read_app_file, true), "a job has at most one application file");
         let mut separator = None;
-        for (index, line) in self.file()?.lines().enumerate() {
-            let words =
-                shlex::split(line).with_context(|| format!("line {} has an open quote", index + 1))?;
+        for (number, line) in numbered_lines(&self.file()?) {
+            let words = shlex::split(line).with_context(|| format!("line {number} has an open quote"))?;
             if !words.is_empty() {
                 self.words.extend(
                     separator.replace(":".into()).into_iter().chain(words.into_iter().map(Into::into)),

@@ -44,9 +44,12 @@ fn colons_separate_programs_and_their_options() {
 #[test]
 fn an_application_file_is_the_colon_form() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, "\u{feff}# two\r\n-n 1 first 'a b'\r\n\r\n-np 2\tsecond # rest\r\n").unwrap();
-    let from_file = read(&format!("--app {} -l", file.path().display())).unwrap();
-    assert_eq!(from_file, read("-l -n 1 first 'a b' : -n 2 second").unwrap());
+    for end in ["\n", "\r\n", "\r"] {
+        let text = "\u{feff}# two\n-n 1 first 'a b'\n\n-np 2\tsecond # rest\n".replace('\n', end);
+        std::fs::write(&file, text).unwrap();
+        let from_file = read(&format!("--app {} -l", file.path().display())).unwrap();
+        assert_eq!(from_file, read("-l -n 1 first 'a b' : -n 2 second").unwrap(), "{end:?}");
+    }
 }
 
 #[test]

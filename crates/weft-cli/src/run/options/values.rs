@@ -36,3 +36,8 @@ pub fn read_text(path: &Path) -> Result<String> {
     ensure!(!bytes.contains(&0), "it is not UTF-8 text");
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
 }
+
+/// Each line with its number, whichever system's line ends it has.
+pub fn numbered_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    (1..).zip(text.lines().flat_map(|line| line.split('\r')))
+}
