@@ -1,8 +1,7 @@
 //! Communicators, and blocking messages.
 
-use std::cell::Cell;
+use std::cell::OnceCell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
-use std::marker::PhantomData;
 use std::{fmt, mem};
 
 use weft_engine::{Engine, Mode, Outcome, RequestId};
@@ -18,8 +17,7 @@ pub struct Comm<'job> {
     pub(crate) raw: weft_engine::Comm,
     /// Carries only the collectives that make communicators and windows. Otherwise a program whose ranks
     /// disagree on their order could have its data taken for a context id, and cross two windows' epochs.
-    pub(crate) control: weft_engine::Comm,
-    not_sync: PhantomData<Cell<()>>,
+    control: OnceCell<weft_engine::Comm>,
 }
 
 /// What a receive or a probe found.
@@ -58,16 +56,19 @@ pub(crate) fn check_tag(tag: i32) -> Result<i32> {
     Ok(tag)
 }
 
-fn duplicate(engine: &Engine, comm: &weft_engine::Comm) -> Result<weft_engine::Comm> {
-    let (duplicate, request) = engine.duplicate(comm, 0)?;
-    succeeded(engine.wait(|core| core.take(request))).inspect_err(|_| engine.free(&duplicate))?;
-    Ok(duplicate)
-}
-
 impl<'job> Comm<'job> {
-    pub(crate) fn new(engine: &'job Engine, control: weft_engine::Comm) -> Result<Self> {
-        let raw = duplicate(engine, &control).inspect_err(|_| engine.free(&control))?;
-        Ok(Self { engine, raw, control, not_sync: PhantomData })
+    pub(crate) fn new(engine: &'job Engine, raw: weft_engine::Comm) -> Self {
+        Self { engine, raw, control: OnceCell::new() }
+    }
+
+    /// Made by the first call that needs it, so most communicators never have one.
+    pub(crate) fn control(&self) -> Result<&weft_engine::Comm> {
+        if let Some(control) = self.control.get() {
+            return Ok(control);
+        }
+        let name = [&b"\0Rust control"[..], &self.raw.lineage().to_le_bytes()].concat();
+        let control = self.engine.create(self.raw.group(), &name)?;
+        Ok(self.control.get_or_init(|| control))
     }
 
     /// This rank's number, from 0.
@@ -84,13 +85,15 @@ impl<'job> Comm<'job> {
 
     /// Makes another communicator of the same ranks, which all call this.
     pub fn duplicate(&self) -> Result<Comm<'job>> {
-        Comm::new(self.engine, duplicate(self.engine, &self.control)?)
+        let (raw, request) = self.engine.duplicate(self.control()?, 0)?;
+        let duplicate = Comm::new(self.engine, raw);
+        self.complete(request).map(|_| duplicate)
     }
 
     /// Makes a communicator for each colour, ordered by key and then by rank. All ranks call this.
     pub fn split(&self, colour: u32, key: i32) -> Result<Comm<'job>> {
-        let part = self.engine.split(&self.control, Some(colour), key)?;
-        Comm::new(self.engine, part.expect("every rank has a colour"))
+        let part = self.engine.split(self.control()?, Some(colour), key)?;
+        Ok(Comm::new(self.engine, part.expect("every rank has a colour")))
     }
 
     /// Makes a communicator of the ranks on each node. All ranks call this.
@@ -167,7 +170,8 @@ impl<'job> Comm<'job> {
     pub(crate) fn agree(&self, subject: &str, value: impl Hash) -> Result<()> {
         // No other collective on this communicator gathers one word.
         let own = [BuildHasherDefault::<DefaultHasher>::default().hash_one((subject, value))];
-        let other = self.engine.allgather_words(&self.control, own)?.iter().position(|theirs| *theirs != own);
+        let other =
+            self.engine.allgather_words(self.control()?, own)?.iter().position(|theirs| *theirs != own);
         other.map_or(Ok(()), |other| {
             Err(bad_argument(format_args!("ranks {} and {other} differ in {subject}", self.rank())))
         })
@@ -190,7 +194,7 @@ impl<'job> Comm<'job> {
 impl Drop for Comm<'_> {
     fn drop(&mut self) {
         self.engine.free(&self.raw);
-        self.engine.free(&self.control);
+        self.control.get().inspect(|control| self.engine.free(control));
     }
 }
 

@@ -1,7 +1,9 @@
 //! Starting ranks: this process as one, or threads.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{io, thread};
 
 use weft_engine::{Engine, Options};
@@ -13,8 +15,9 @@ use crate::{Comm, Error, Result, require};
 /// Each pair of ranks that talk takes descriptors from the one process.
 const MOST_THREADS: u32 = 64;
 
-fn world(engine: &Engine) -> Result<Comm<'_>> {
-    let world = Comm::new(engine, engine.create(&engine.world(), b"\0Rust")?)?;
+/// An engine's worlds differ in `number`, which keeps apart all that is made from them.
+fn world(engine: &Engine, number: u64) -> Result<Comm<'_>> {
+    let world = Comm::new(engine, engine.create(&engine.world(), format!("\0Rust {number}").as_bytes())?);
     engine.name(&world.raw, "the world");
     Ok(world)
 }
@@ -27,11 +30,8 @@ pub fn run<T, E: From<Error>>(program: impl FnOnce(&Comm) -> Result<T, E>) -> Re
     // Any thread may be given a communicator, so one that is blocked shows no deadlock.
     weft_process::watch::allow_threads();
     let engine = weft_process::open().map_err(|cause| Error::System(cause.to_string().into()))?;
-    // Worlds that two threads made at the same time would have their messages mixed.
-    static TURN: Mutex<()> = Mutex::new(());
-    let turn = TURN.lock();
-    let world = world(engine)?;
-    drop(turn);
+    static WORLDS: AtomicU64 = AtomicU64::new(0);
+    let world = world(engine, WORLDS.fetch_add(1, Relaxed))?;
     program(&world).inspect(|_| weft_process::close())
 }
 
@@ -54,9 +54,9 @@ pub fn threads<T: Send>(ranks: u32, program: impl Fn(&Comm) -> Result<T> + Sync)
     // An engine's lock is biased to the thread that made it.
     let rank = |link, me| {
         let engine = Engine::new(AnyLink::Shm(link), &addresses, me, Options { crowded, helper: true })?;
-        let farewell = world(&engine)?;
+        let farewell = world(&engine, 0)?;
         let ended = panic::catch_unwind(AssertUnwindSafe(|| {
-            let value = program(&world(&engine)?)?;
+            let value = program(&world(&engine, 1)?)?;
             engine.finish().map(|()| value)
         }));
         if !matches!(ended, Ok(Ok(_))) {

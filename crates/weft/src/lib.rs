@@ -1,5 +1,6 @@
 #![doc = include_str!("../../../docs/rust.md")]
 
+mod call;
 mod collective;
 mod comm;
 mod data;

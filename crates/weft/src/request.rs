@@ -9,14 +9,14 @@ use weft_engine::RequestId;
 
 use crate::{BufferMut, Comm, Result, Status};
 
-/// A halo exchange in three dimensions fits, and so allocates nothing.
-const INLINE: usize = 16;
+/// A halo exchange with all 26 neighbours in three dimensions fits, and so allocates nothing.
+const INLINE: usize = 64;
 
 #[derive(Default)]
 struct Slots {
     /// A vacant one holds `DONE`.
     requests: SmallVec<[RequestId; INLINE]>,
-    vacant: SmallVec<[usize; INLINE]>,
+    vacant: SmallVec<[usize; INLINE / 4]>,
 }
 
 /// A scope's operations. The program never owns it, and so cannot leak it.
@@ -48,11 +48,23 @@ impl<'a> Open<'a> {
     /// Waits for all, whichever fails.
     #[inline]
     pub fn complete_all(&self) -> Result<()> {
-        let (mut slots, mut result) = (self.slots.borrow_mut(), Ok(()));
-        while let Some(id) = slots.requests.pop() {
-            result = result.and(self.comm.complete(id).map(drop));
+        let requests = &mut self.slots.borrow_mut().requests;
+        let (mut left, mut failure) =
+            (requests.iter_mut().filter(|id| **id != RequestId::DONE).peekable(), None);
+        if left.peek().is_some() {
+            self.comm.engine.wait(|core| {
+                while let Some(id) = left.peek_mut() {
+                    if let Some(error) = core.take(**id)?.error {
+                        failure.get_or_insert(error);
+                    }
+                    **id = RequestId::DONE;
+                    left.next();
+                }
+                Some(())
+            });
         }
-        result
+        requests.clear();
+        failure.map_or(Ok(()), |error| Err(*error))
     }
 
     #[cold]

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use weft_engine::{Collective, Mode};
 
-use crate::collective::call;
+use crate::call;
 use crate::comm::{check_rank, check_tag};
 use crate::op::Operation;
 use crate::request::{Open, Output};

@@ -37,7 +37,7 @@ impl<'job> Comm<'job> {
             contiguous: false,
         };
         // SAFETY: no existing memory is exposed.
-        let raw = unsafe { self.engine.open_window(&self.control, exposure, 1)? };
+        let raw = unsafe { self.engine.open_window(self.control()?, exposure, 1)? };
         Ok(Window {
             engine: self.engine,
             raw: ManuallyDrop::new(raw),

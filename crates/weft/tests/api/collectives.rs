@@ -127,6 +127,27 @@ fn no_data_is_taken_for_part_of_a_communicator() {
 }
 
 #[test]
+fn threads_make_communicators_from_their_own_at_once() {
+    everywhere(|world| {
+        let descend = |mut comm: Comm, mark: u32| {
+            for _ in 0..20 {
+                comm = comm.duplicate()?;
+                let mut sum = mark;
+                comm.allreduce_in_place(&mut sum, Sum)?;
+                assert_eq!(sum, mark * comm.size());
+            }
+            Ok(())
+        };
+        let twins = [world.duplicate()?, world.duplicate()?, world.split(0, 0)?];
+        std::thread::scope(|threads| {
+            let start = |(twin, mark)| threads.spawn(move || descend(twin, mark));
+            let running: Vec<_> = twins.into_iter().zip(1..).map(start).collect();
+            running.into_iter().try_for_each(|thread| thread.join().unwrap())
+        })
+    });
+}
+
+#[test]
 fn lengths_that_do_not_fit_are_refused() {
     weft::threads(2, |world| {
         refused(world.broadcast(&mut 0u8, 2), "no rank 2");
