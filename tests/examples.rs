@@ -1,4 +1,4 @@
-//! The programs in `examples/` that need only a compiler. `cargo xtask conform` runs those in Python and CUDA.
+//! The programs in `examples/`. `cargo xtask conform` runs those in mpi4py and CUDA.
 
 use super::*;
 
@@ -22,5 +22,24 @@ fn overlap() {
 fn pi() {
     if fortran::have(&["gfortran"]) {
         is_exact(&Program::compile("mpifort", "../examples/pi.f90", &[]), &[]);
+    }
+}
+
+/// NVIDIA's own NCCL refuses ranks that share a GPU, so on one card this passes only on Weft's.
+#[test]
+#[ignore = "needs an NVIDIA GPU and MPS, and PyTorch for python3: cargo xtask test -p weft-tests -- --ignored"]
+fn ddp() {
+    if !Command::new("python3").args(["-c", "import torch"]).output().is_ok_and(|it| it.status.success()) {
+        return skip("PyTorch");
+    }
+    let preload = format!("LD_PRELOAD={}", tool("../lib/weft/nccl/lib/libnccl.so.2").display());
+    for (ranks, flags) in [(2, &[][..]), (4, &["--mps"])] {
+        let mut job = launcher("shm", 1);
+        job.args(flags).args(["env", &preload, "python3", "-m", "torch.distributed.run", "--standalone"]);
+        job.args(["--local-addr=127.0.0.1", &format!("--nproc-per-node={ranks}")]);
+        // PyTorch writes notices to standard error. The program fails unless it matches one process.
+        let output = job.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/ddp.py")).output().unwrap();
+        let reported = String::from_utf8_lossy(&output.stdout).contains(&format!("nccl, {ranks} ranks: "));
+        assert!(output.status.success() && reported, "{}", describe(&job, &output));
     }
 }

@@ -3,6 +3,7 @@
 //! Those in `standard/` ask only what the MPI standard does, so they can be checked on other libraries.
 //! Those in `promises/` ask what Weft adds. `shmem/` has OpenSHMEM's, and `fortran/` Fortran's.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -16,6 +17,7 @@ mod fortran;
 mod heap;
 mod nccl;
 mod nodes;
+mod processors;
 mod shmem;
 
 const ABIS: [&str; 3] = ["standard", "mpich", "openmpi"];
@@ -62,6 +64,12 @@ fn fail(command: &mut Command, phrases: &[&str]) -> Option<i32> {
     let right = !output.status.success() && phrases.iter().all(|phrase| said.contains(phrase));
     assert!(right, "expected {phrases:?}: {}", describe(command, &output));
     output.status.code()
+}
+
+/// Says that a test lacks something that it needs.
+fn skip(missing: &str) {
+    // Straight to the stream, since the harness hides what a passing test prints.
+    _ = writeln!(std::io::stderr(), "skipped: no {missing}");
 }
 
 fn passed(ranks: u32) -> String {

@@ -1,14 +1,11 @@
 //! Fortran programs, built with `mpifort`.
 
-use std::io::Write;
-
 use super::*;
 
 /// Whether these are all installed. If not, it says that the test is skipped.
 pub fn have(programs: &[&str]) -> bool {
     let missing = programs.iter().find(|program| Command::new(program).arg("--version").output().is_err());
-    // Straight to the stream, since the harness hides what a passing test prints.
-    missing.inspect(|program| _ = writeln!(std::io::stderr(), "skipped: no {program}")).is_none()
+    missing.inspect(|program| skip(program)).is_none()
 }
 
 fn source(name: &str) -> PathBuf {

@@ -7,9 +7,10 @@ mod install;
 mod kernels;
 mod library;
 mod package;
-mod pkgconfig;
+mod peers;
 mod settings;
 mod test;
+mod toolchain;
 mod tools;
 
 use std::process::ExitCode;
@@ -22,16 +23,26 @@ type Subcommand = (&'static str, &'static str, &'static str, fn(Arguments) -> Re
 
 const SUBCOMMANDS: &[Subcommand] = &[
     ("demo", "[--prefix DIR]", "build Weft, run an example, print latency and bandwidth", demo::main),
-    ("install", "--prefix DIR [--debug]", "build Weft and lay out bin/, include/ and lib/", install::main),
+    (
+        "install",
+        "--prefix DIR [--debug] [--target ARCH]",
+        "build Weft and lay out bin/, include/ and lib/",
+        install::main,
+    ),
     (
         "package",
-        "[--out DIR] [--debug]",
+        "[--out DIR] [--debug] [--target ARCH]",
         "build a tarball and a wheel that need only glibc 2.17",
         package::main,
     ),
     ("settings", "", "write the table of settings in the docs", settings::main),
     ("kernels", "[--check]", "compile the GPU kernels to PTX, or check that it is current", kernels::main),
-    ("test", "[CARGO TEST ARGUMENTS]", "run the tests", test::main),
+    (
+        "test",
+        "[--target ARCH] [CARGO TEST ARGUMENTS]",
+        "run the tests, emulated for another target",
+        test::main,
+    ),
     (
         "conform",
         "[--suites A,B] [--prefix DIR] [--full]; for mpich [--dirs A,B] [--only A,B*]; for mpi4py [--abis A,B] [--ranks N,M]",

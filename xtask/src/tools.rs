@@ -2,7 +2,7 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use pico_args::Arguments;
@@ -22,14 +22,6 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     command.current_dir(root()).arg(subcommand).env("CARGO_TARGET_DIR", target()?);
     Ok(command)
-}
-
-/// The C compiler `cc`, which may come with arguments of its own.
-pub fn compiler(cc: &str) -> Command {
-    let mut words = cc.split_whitespace();
-    let mut command = Command::new(words.next().unwrap_or("cc"));
-    command.args(words);
-    command
 }
 
 /// Runs a command, and fails unless it succeeds.
@@ -67,6 +59,42 @@ pub fn wheels(name: &str, packages: &[&str]) -> Result<PathBuf> {
         run(Command::new("python3").args(pip).arg(&folder).args(packages))?;
     }
     Ok(folder)
+}
+
+/// Makes a Python environment, and returns its interpreter.
+pub fn venv(folder: &Path) -> Result<PathBuf> {
+    capture(Command::new("python3").args(["-m", "venv"]).arg(folder)).map(|_| folder.join("bin/python"))
+}
+
+/// Makes an environment from conda-forge.
+pub fn conda(prefix: &Path, arguments: &[&str]) -> Result<()> {
+    let create = ["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"];
+    run(Command::new("micromamba").args(create).arg(prefix).args(arguments).stdout(Stdio::null()))
+}
+
+/// Runs a command and returns what it printed. If it fails, the error holds the end of that.
+pub fn capture(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    ensure!(
+        output.status.success(),
+        "{command:?} ended with {}\n{}\n{}",
+        output.status,
+        tail(&out),
+        tail(&errors)
+    );
+    Ok(out.into_owned())
+}
+
+/// The last few lines.
+pub fn tail(text: &str) -> &str {
+    text.rmatch_indices('\n').nth(15).map_or(text, |(at, _)| &text[at + 1..]).trim_end()
+}
+
+/// A path as one word of a shell's command.
+pub fn quoted(path: &Path) -> Result<String> {
+    let text = path.to_str().with_context(|| format!("{} needs a name in UTF-8", path.display()))?;
+    Ok(shlex::try_quote(text)?.into_owned())
 }
 
 #[cfg(test)]

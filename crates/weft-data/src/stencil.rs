@@ -46,6 +46,7 @@ impl Lazy {
 
 /// It exists only on a processor that can use it.
 #[derive(Debug)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
 pub(crate) struct Stencil {
     /// In bytes of memory. It is at least [`SHORTEST_PERIOD`].
     period: usize,

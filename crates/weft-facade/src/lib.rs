@@ -28,6 +28,14 @@ pub struct Facade<'a> {
     pub source: &'a str,
 }
 
+/// The C compiler `cc`, which may come with arguments of its own.
+pub fn compiler(cc: &str) -> Command {
+    let mut words = cc.split_whitespace();
+    let mut command = Command::new(words.next().unwrap_or("cc"));
+    command.args(words);
+    command
+}
+
 /// Makes a symbolic link, in the place of any older one.
 pub fn alias(file: &str, link: &Path) -> io::Result<()> {
     if link.symlink_metadata().is_ok() {
@@ -49,9 +57,7 @@ impl Facade<'_> {
 
         // Never -Bsymbolic: copy relocations move Open MPI's objects into the executable, and the
         // facade has to see them there.
-        let mut words = cc.split_whitespace();
-        let mut compiler = Command::new(words.next().unwrap_or("cc"))
-            .args(words)
+        let mut compiler = compiler(cc)
             .args(["-shared", "-fPIC", "-O2", "-xc", "-", "-xnone"])
             .args(libraries)
             .arg(format!("-Wl,-soname,{},-rpath,{},-z,defs,-z,nodelete", self.soname, self.run_path))

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use weft_facade::compiler;
 
-use crate::tools::{compiler, root, run, target};
+use crate::tools::{root, run, target};
 
 /// An interface's name, its folders of headers and libraries in the tree, and its C and Fortran libraries.
 const INTERFACES: &[(&str, &str, &str, &str, &str)] = &[

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::Tally;
 use super::debian::{JOBS, install, launcher};
-use crate::library::{Library, capture, tail};
+use crate::library::Library;
+use crate::tools::{capture, tail};
 
 const PUZZLES: &str = "/usr/share/doc/tree-puzzle/examples";
 /// The log-likelihood that PhyML finds for the globins without MPI.

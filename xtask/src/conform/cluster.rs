@@ -9,8 +9,9 @@ use anyhow::{Result, ensure};
 
 use super::debian::{MELT_ENERGY, install};
 use super::{TIME_LIMIT, Tally};
-use crate::library::{Library, MVAPICH, capture, tail};
-use crate::tools::{cargo, root, run, target};
+use crate::library::Library;
+use crate::peers::MVAPICH;
+use crate::tools::{capture, cargo, root, run, tail, target};
 
 const PACKAGES: &[&str] = &[
     "iproute2",

@@ -9,8 +9,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::{TIME_LIMIT, Tally};
-use crate::library::{Library, capture, tail};
-use crate::tools::{root, run};
+use crate::library::Library;
+use crate::tools::{capture, root, run, tail};
 
 /// Links and numbers of ranks.
 pub const JOBS: [(&str, u32); 3] = [("shm", 2), ("shm", 4), ("tcp", 4)];

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::debian::install;
 use super::{TIME_LIMIT, Tally};
-use crate::library::{Library, capture, tail};
-use crate::tools::root;
+use crate::library::Library;
+use crate::tools::{capture, root, tail};
 
 const RANKS: u32 = 4;
 

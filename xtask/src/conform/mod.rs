@@ -18,34 +18,14 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use pico_args::Arguments;
 
-use crate::library::{Library, capture};
-use crate::tools::{no_more, select};
+use crate::library::Library;
+use crate::tools::{capture, no_more, select};
 
 /// For each job, in seconds.
 const TIME_LIMIT: u32 = 120;
 
 /// It installs what it needs and runs its checks. An error means that it could not start them.
-type Suite = fn(&Library, &mut Tally) -> Result<()>;
-
-const SUITES: &[(&str, Suite)] = &[
-    ("osu", osu::suite),
-    ("lammps", debian::lammps),
-    ("cluster", cluster::suite),
-    ("hpcc", debian::hpcc),
-    ("h5py", debian::h5py),
-    ("mumps", applications::mumps),
-    ("tree-puzzle", applications::tree_puzzle),
-    ("phyml", applications::phyml),
-    ("headers", debian::headers),
-    ("fortran", fortran::wrappers),
-    ("wheel", wheel::suite),
-    ("shmem4py", shmem::shmem4py),
-    ("oshmem", shmem::oshmem),
-    ("nvshmem", nvshmem::own),
-    ("cuda-examples", nvshmem::samples),
-    ("nvshmem-examples", nvshmem::examples),
-    ("nvshmem-perftests", nvshmem::perftests),
-];
+type Suite<'a> = &'a dyn Fn(&Library, &mut Tally) -> Result<()>;
 
 #[derive(Default)]
 struct Tally {
@@ -79,29 +59,39 @@ fn is_exact(job: &mut Command) -> Result<()> {
 }
 
 pub fn main(mut args: Arguments) -> Result<()> {
-    let names: Vec<_> = SUITES.iter().map(|suite| suite.0).chain(["mpi4py", "scalapack", "mpich"]).collect();
-    let chosen = select(args.opt_value_from_str("--suites")?, &names)?;
+    let list = args.opt_value_from_str("--suites")?;
     let scope = mpich::Scope::parse(&mut args)?;
     let python = mpi4py::Scope::parse(&mut args, scope.full)?;
+    let suites: &[(&str, Suite)] = &[
+        ("osu", &osu::suite),
+        ("lammps", &debian::lammps),
+        ("cluster", &cluster::suite),
+        ("hpcc", &debian::hpcc),
+        ("h5py", &debian::h5py),
+        ("mumps", &applications::mumps),
+        ("tree-puzzle", &applications::tree_puzzle),
+        ("phyml", &applications::phyml),
+        ("headers", &debian::headers),
+        ("fortran", &fortran::wrappers),
+        ("wheel", &wheel::suite),
+        ("shmem4py", &shmem::shmem4py),
+        ("oshmem", &shmem::oshmem),
+        ("nvshmem", &nvshmem::own),
+        ("cuda-examples", &nvshmem::samples),
+        ("nvshmem-examples", &nvshmem::examples),
+        ("nvshmem-perftests", &nvshmem::perftests),
+        ("mpi4py", &|weft, tally| mpi4py::suite(weft, &python, tally)),
+        ("scalapack", &|weft, tally| fortran::scalapack(weft, scope.full, tally)),
+        ("mpich", &|weft, tally| mpich::suite(weft, &scope, tally)),
+    ];
+    let chosen = select(list, &suites.iter().map(|suite| suite.0).collect::<Vec<_>>())?;
     let prefix: Option<PathBuf> = args.opt_value_from_str("--prefix")?;
     no_more(args)?;
     let weft = Library::weft(prefix)?;
 
     let mut tally = Tally::default();
-    for (name, suite) in SUITES.iter().filter(|suite| chosen.contains(&suite.0)) {
-        if let Err(error) = suite(&weft, &mut tally) {
-            tally.fail(name, &error);
-        }
-    }
-    if chosen.contains(&"mpi4py") {
-        mpi4py::suite(&weft, &python, &mut tally).unwrap_or_else(|error| tally.fail("mpi4py", &error));
-    }
-    if chosen.contains(&"scalapack") {
-        fortran::scalapack(&weft, scope.full, &mut tally)
-            .unwrap_or_else(|error| tally.fail("scalapack", &error));
-    }
-    if chosen.contains(&"mpich") {
-        mpich::suite(&weft, &scope, &mut tally).unwrap_or_else(|error| tally.fail("mpich", &error));
+    for (name, suite) in suites.iter().filter(|suite| chosen.contains(&suite.0)) {
+        suite(&weft, &mut tally).unwrap_or_else(|error| tally.fail(name, &error));
     }
     println!("{} passed, {} failed", tally.passed, tally.failed);
     ensure!(tally.failed == 0, "some programs did not give their right results");

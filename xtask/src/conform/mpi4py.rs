@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use pico_args::Arguments;
 
 use super::{Tally, debian, is_exact};
-use crate::library::{Library, capture, tail};
-use crate::tools::{root, select, target};
+use crate::library::Library;
+use crate::tools::{capture, root, select, tail, target, venv};
 
 const VERSION: &str = "4.1.2";
 /// The modules that loop over every type and count, or start many interpreters, and so take minutes.
@@ -50,7 +50,7 @@ fn install(folder: &Path) -> Result<(PathBuf, PathBuf)> {
         let pip = |args: &str| {
             capture(Command::new(&python).args(["-m", "pip"]).args(args.split(' ')).current_dir(folder))
         };
-        capture(Command::new("python3").args(["-m", "venv"]).arg(folder.join("venv")))?;
+        venv(&folder.join("venv"))?;
         pip(&format!("install --only-binary :all: numpy cffi cython setuptools wheel mpi4py=={VERSION}"))?;
         pip(&format!("download --no-deps --no-build-isolation --no-binary mpi4py mpi4py=={VERSION}"))?;
         capture(Command::new("tar").arg("xf").arg(format!("{package}.tar.gz")).current_dir(folder))?;

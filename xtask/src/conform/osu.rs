@@ -5,7 +5,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use super::{TIME_LIMIT, Tally};
-use crate::library::{Library, MVAPICH, capture, tail};
+use crate::library::Library;
+use crate::peers::MVAPICH;
+use crate::tools::{capture, tail};
 
 /// Each with its number of ranks.
 const POINT_TO_POINT: [(&str, u32); 10] = [

@@ -8,8 +8,9 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use super::{TIME_LIMIT, Tally};
-use crate::library::{Library, OPEN_MPI_ON_UCX, capture, tail};
-use crate::tools::root;
+use crate::library::Library;
+use crate::peers::OPEN_MPI_ON_UCX;
+use crate::tools::{capture, root, tail, venv};
 
 const SHMEM4PY: &str = "1.0.0";
 const TESTS: u32 = 110;
@@ -24,7 +25,7 @@ const FEATURES: &str = "SHMEM_CTX_INVALID shmem_alltoall shmem_alltoallmem shmem
 pub fn shmem4py(weft: &Library, tally: &mut Tally) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let (folder, package) = (scratch.path(), format!("shmem4py-{SHMEM4PY}"));
-    let python = folder.join("venv/bin/python");
+    let python = venv(&folder.join("venv"))?;
     let pip = |args: &str| {
         let flags = FEATURES.split_whitespace().map(|feature| format!(" -DPySHMEM_HAVE_{feature}=1"));
         let mut pip = Command::new(&python);
@@ -32,7 +33,6 @@ pub fn shmem4py(weft: &Library, tally: &mut Tally) -> Result<()> {
         pip.env("PATH", weft.search_path()).env_remove("OSHCC");
         capture(pip.env("CFLAGS", flags.fold("-O0".to_owned(), |all, flag| all + &flag)))
     };
-    capture(Command::new("python3").args(["-m", "venv", "venv"]).current_dir(folder))?;
     pip("install numpy<2 cffi setuptools wheel")?;
     pip(&format!("download --no-deps --no-build-isolation --no-binary shmem4py shmem4py=={SHMEM4PY}"))?;
     capture(Command::new("tar").arg("xf").arg(format!("{package}.tar.gz")).current_dir(folder))?;

@@ -7,10 +7,10 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::{TIME_LIMIT, Tally};
-use crate::install::Toolchain;
-use crate::library::{Library, capture};
+use crate::library::Library;
 use crate::package::wheel;
-use crate::tools::{root, run};
+use crate::toolchain::Toolchain;
+use crate::tools::{self, capture, root, run};
 
 pub fn suite(weft: &Library, tally: &mut Tally) -> Result<()> {
     let scratch = tempfile::tempdir()?;
@@ -20,7 +20,7 @@ pub fn suite(weft: &Library, tally: &mut Tally) -> Result<()> {
     wheel::pack(&tree, None, &wheels)?;
     fs::remove_dir_all(tree)?;
     let wheel = fs::read_dir(wheels)?.next().context("pip wrote no wheel")??.path();
-    capture(Command::new("python3").args(["-m", "venv"]).arg(&venv))?;
+    tools::venv(&venv)?;
     capture(
         Command::new(venv.join("bin/pip")).args(["install", "--only-binary", ":all:", "mpi4py"]).arg(wheel),
     )?;

@@ -1,17 +1,15 @@
 //! Building against an old C library, since a binary needs the symbol versions of the one that it was linked to.
 
-use std::env::consts::ARCH;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use walkdir::WalkDir;
 
-use crate::install::Toolchain;
-use crate::library::{capture, conda};
-use crate::tools::target;
+use crate::toolchain::Toolchain;
+use crate::tools::{capture, conda, quoted, target};
 
 /// CentOS 7's, and so that of PyPI's `manylinux2014`.
 const GLIBC: [u32; 2] = [2, 17];
@@ -19,30 +17,31 @@ const GLIBC: [u32; 2] = [2, 17];
 const SYSTEM: &[&str] = &["libc", "libm", "libdl", "librt", "libutil", "libpthread", "libgcc_s"];
 
 /// The tag of a wheel that was built this way.
-pub fn platform() -> String {
-    format!("manylinux_{}_{}_{ARCH}", GLIBC[0], GLIBC[1])
+pub fn platform(arch: &str) -> String {
+    format!("manylinux_{}_{}_{arch}", GLIBC[0], GLIBC[1])
 }
 
-/// This machine's compilers, with conda-forge's copy of that glibc, which is installed on first use.
-pub fn toolchain() -> Result<Toolchain> {
-    let folder = target()?.join("portable");
-    let sysroot = folder.join(format!("{ARCH}-conda-linux-gnu/sysroot"));
+/// The same compilers, with conda-forge's copy of that glibc, which is installed on first use.
+pub fn toolchain(plain: Toolchain) -> Result<Toolchain> {
+    let arch = plain.arch;
+    let folder = target()?.join("portable").join(arch);
+    let sysroot = folder.join(format!("{arch}-conda-linux-gnu/sysroot"));
     if !sysroot.exists() {
-        let platform = if ARCH == "x86_64" { "64" } else { ARCH };
+        let platform = if arch == "x86_64" { "64" } else { arch };
         conda(&folder, &[&format!("sysroot_linux-{platform}={}.{}", GLIBC[0], GLIBC[1])])?;
     }
-    let sysroot = shlex::try_quote(sysroot.to_str().context("cargo's output folder needs a name in UTF-8")?)?;
+    let sysroot = quoted(&sysroot)?;
     // A native compiler looks beside itself before it looks in the sysroot, unless it is told. Its libgcc_s refers
     // to the newer glibc, but only stands in for the one that is found at run time.
     let script = format!(
         "#!/bin/sh\nroot={sysroot}\nexec {} --sysroot=\"$root\" -B\"$root/usr/lib64\" -L\"$root/usr/lib64\" \
          -L\"$root/lib64\" -Wl,-z,defs,--allow-shlib-undefined \"$@\"\n",
-        Toolchain::native().cc
+        plain.cc
     );
     let cc = folder.join("cc");
     fs::write(&cc, script)?;
     fs::set_permissions(&cc, PermissionsExt::from_mode(0o755))?;
-    Ok(Toolchain { cc: cc.display().to_string(), target: Some(format!("{ARCH}-unknown-linux-gnu")) })
+    Ok(plain.through(cc.display().to_string()))
 }
 
 /// Fails if a program or library in the tree needs a later glibc, or another library of the system's.

@@ -7,8 +7,9 @@ use std::process::Command;
 
 use anyhow::Result;
 use walkdir::WalkDir;
+use weft_facade::compiler;
 
-use crate::tools::{compiler, root, run};
+use crate::tools::{root, run};
 
 /// Adds what mpi4py looks for, and replaces each symbolic link, which a wheel cannot hold, by a file that acts as one.
 pub fn prepare(tree: &Path, cc: &str) -> Result<()> {

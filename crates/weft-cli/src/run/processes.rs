@@ -23,7 +23,11 @@ pub struct Family {
 
 impl Family {
     pub fn adopt_orphans() -> io::Result<Family> {
-        process::set_child_subreaper(Some(process::getpid()))?;
+        match process::set_child_subreaper(Some(process::getpid())) {
+            // Debian 12's QEMU lacks the call. The job still runs, but its orphans are not found.
+            Err(rustix::io::Errno::INVAL) => {}
+            other => other?,
+        }
         Ok(Family { strangers: Family { strangers: Vec::new() }.members() })
     }
 

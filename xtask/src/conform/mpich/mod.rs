@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use pico_args::Arguments;
 
 use super::Tally;
-use crate::library::{Library, tail};
-use crate::tools::select;
+use crate::library::Library;
+use crate::tools::{select, tail};
 use plan::Directory;
 
 /// In seconds. Some tests spin in 25 threads, which on two cores takes minutes.

@@ -8,8 +8,8 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result};
 
 use crate::conform::debian;
-use crate::library::{Library, capture};
-use crate::tools::target;
+use crate::library::Library;
+use crate::tools::{capture, target};
 
 const APT_SOURCES: &str = "/etc/apt/sources.list.d/debian.sources";
 

@@ -16,8 +16,9 @@ pub(super) use own::suite as own;
 pub(super) use samples::suite as samples;
 
 use super::TIME_LIMIT;
-use crate::library::{Library, cache, capture, conda, tail};
-use crate::tools::{target, wheels};
+use crate::library::Library;
+use crate::peers::cache;
+use crate::tools::{capture, conda, tail, target, wheels};
 
 const CUDA_13: [&str; 5] = [
     "nvidia-cuda-nvcc==13.0.88",

@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 
 use super::{Bench, in_parallel};
 use crate::conform::Tally;
-use crate::library::{Library, capture, tail};
+use crate::library::Library;
+use crate::tools::{capture, tail};
 
 const PERFTEST_FOLDERS: [&str; 5] =
     ["device/pt-to-pt", "device/coll", "host/pt-to-pt", "host/coll", "host/init"];

@@ -10,8 +10,8 @@ use anyhow::{Result, ensure};
 use super::{Bench, in_parallel};
 use crate::conform::Tally;
 use crate::kernels::Nvrtc;
-use crate::library::{Library, capture};
-use crate::tools::{root, wheels};
+use crate::library::Library;
+use crate::tools::{capture, root, wheels};
 
 const CUDA_11: [&str; 2] = ["nvidia-cuda-nvcc-cu11==11.8.89", "nvidia-cuda-runtime-cu11==11.8.89"];
 

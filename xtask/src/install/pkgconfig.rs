@@ -6,11 +6,11 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::library::capture;
-use crate::tools::target;
+use crate::toolchain::Toolchain;
+use crate::tools::{capture, target};
 
-pub fn stage(prefix: &Path) -> Result<()> {
-    let (includes, archive) = match stage_modules(prefix)? {
+pub fn stage(prefix: &Path, toolchain: &Toolchain) -> Result<()> {
+    let (includes, archive) = match stage_modules(prefix, toolchain)? {
         true => (" -I${libdir}/weft/gfortran", "-L${libdir}/weft/gfortran -lweft_modules "),
         false => ("", ""),
     };
@@ -33,14 +33,17 @@ pub fn stage(prefix: &Path) -> Result<()> {
 }
 
 /// `pkg-config` cannot compile modules on demand, so it gets gfortran's if that is installed now.
-fn stage_modules(prefix: &Path) -> Result<bool> {
-    if Command::new("gfortran").arg("--version").output().is_err() {
+fn stage_modules(prefix: &Path, toolchain: &Toolchain) -> Result<bool> {
+    let gfortran = toolchain.gnu("gfortran");
+    if Command::new(&gfortran).arg("--version").output().is_err() {
         return Ok(false);
     }
     let folder = prefix.join("lib/weft/gfortran");
     fs::create_dir_all(&folder)?;
-    let mut mpifort = Command::new(prefix.join("bin/mpifort"));
-    mpifort.args(["-fc=gfortran", "--abi=standard", "-showme:modules"]).env("XDG_CACHE_HOME", target()?);
+    let mut mpifort = toolchain.start(&prefix.join("bin/mpifort"));
+    mpifort
+        .args([&format!("-fc={gfortran}"), "--abi=standard", "-showme:modules"])
+        .env("XDG_CACHE_HOME", target()?);
     for entry in fs::read_dir(capture(&mut mpifort)?.trim_end_matches('\n'))? {
         let entry = entry?;
         fs::copy(entry.path(), folder.join(entry.file_name()))?;

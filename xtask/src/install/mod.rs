@@ -1,16 +1,19 @@
 //! `cargo xtask install`: builds Weft and lays out a tree that works wherever it is moved.
 
+mod nvidia;
+mod pkgconfig;
+
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result};
 use pico_args::Arguments;
 
+use crate::bench;
 use crate::package::wheel;
-use crate::tools::{cargo, compiler, no_more, root, run, target};
-use crate::{bench, pkgconfig};
+use crate::toolchain::Toolchain;
+use crate::tools::{no_more, root, run};
 
 /// The other names of `bin/weft`.
 const COMMANDS: &[&str] = &[
@@ -42,37 +45,11 @@ impl Profile {
     }
 }
 
-/// What compiles and links.
-pub struct Toolchain {
-    /// The C compiler, with any arguments of its own.
-    pub cc: String,
-    /// Rust's name for the system to build for, if `cc` is to link the Rust code too.
-    pub target: Option<String>,
-}
-
-impl Toolchain {
-    /// That of this machine, for this machine.
-    pub fn native() -> Self {
-        Self { cc: env::var("CC").unwrap_or_else(|_| "cc".to_owned()), target: None }
-    }
-
-    fn cargo(&self, subcommand: &str) -> Result<Command> {
-        let mut command = cargo(subcommand)?;
-        if let Some(target) = &self.target {
-            // As a flag, and not as the target's linker, so that build scripts are left alone.
-            command
-                .args(["--target", target])
-                .env("CARGO_ENCODED_RUSTFLAGS", format!("-Clinker={}", self.cc));
-        }
-        Ok(command)
-    }
-}
-
 pub fn main(mut args: Arguments) -> Result<()> {
     let (profile, for_wheel) = (Profile::parse(&mut args), args.contains("--for-wheel"));
     let prefix = std::path::absolute(args.value_from_str::<_, PathBuf>("--prefix")?)?;
+    let toolchain = Toolchain::parse(&mut args)?;
     no_more(args)?;
-    let toolchain = Toolchain::native();
     install(&prefix, profile, &toolchain)?;
     if for_wheel {
         return wheel::prepare(&prefix, &toolchain.cc);
@@ -81,10 +58,10 @@ pub fn main(mut args: Arguments) -> Result<()> {
     Ok(())
 }
 
-/// Installs into `target/stage/PROFILE`, for the other subcommands, and returns that prefix.
-pub fn stage(profile: Profile) -> Result<PathBuf> {
-    let prefix = target()?.join("stage").join(profile.names().1);
-    install(&prefix, profile, &Toolchain::native())?;
+/// Installs into `stage/PROFILE` in cargo's output, for the other subcommands, and returns that prefix.
+pub fn stage(profile: Profile, toolchain: &Toolchain) -> Result<PathBuf> {
+    let prefix = toolchain.output()?.join("stage").join(profile.names().1);
+    install(&prefix, profile, toolchain)?;
     Ok(prefix)
 }
 
@@ -98,7 +75,7 @@ pub fn install(prefix: &Path, profile: Profile, toolchain: &Toolchain) -> Result
     let hook = ["--profile", "audit", "--package", "weft-audit", "--crate-type", "cdylib"];
     run(toolchain.cargo("rustc")?.args(hook).args(["--", "-Clink-args=-nostdlib -Wl,-z,defs"]))?;
 
-    let output = target()?.join(toolchain.target.as_deref().unwrap_or(""));
+    let output = toolchain.output()?;
     let (tree, built, cc) = (scratch.path(), output.join(folder), &toolchain.cc);
     copy(&built.join("weft"), &tree.join("bin"))?;
     for command in COMMANDS {
@@ -114,11 +91,11 @@ pub fn install(prefix: &Path, profile: Profile, toolchain: &Toolchain) -> Result
     copy(&built.join("libweft.so"), &tree.join("lib"))?;
     weft_mpi_gen::stage(&tree.join("lib/libweft.so"), tree, cc)?;
     weft_shmem_gen::stage(&tree.join("lib/libweft.so"), tree, cc)?;
-    stage_nccl(tree, cc)?;
-    stage_nvshmem(tree, cc)?;
+    nvidia::stage_nccl(tree, cc)?;
+    nvidia::stage_nvshmem(tree, cc)?;
     bench::programs::stage(tree, cc, matches!(profile, Profile::Release))?;
-    pkgconfig::stage(tree)?;
-    run(Command::new(tree.join("bin/weft")).arg("manual").arg(tree.join("share")))?;
+    pkgconfig::stage(tree, toolchain)?;
+    run(toolchain.start(&tree.join("bin/weft")).arg("manual").arg(tree.join("share")))?;
     let modules = tree.join("share/modulefiles/weft");
     fs::create_dir_all(&modules)?;
     fs::copy(root().join("packaging/modulefile"), modules.join(env!("CARGO_PKG_VERSION")))?;
@@ -126,46 +103,6 @@ pub fn install(prefix: &Path, profile: Profile, toolchain: &Toolchain) -> Result
         copy(&root().join(licence), &tree.join("share/doc/weft"))?;
     }
     merge(tree, prefix)
-}
-
-/// It has a folder of its own, so that having Weft's `lib` on a search path does not replace NVIDIA's.
-fn stage_nccl(tree: &Path, cc: &str) -> Result<()> {
-    let (source, folder) = (root().join("crates/weft-nccl/c"), tree.join("lib/weft/nccl"));
-    copy(&source.join("nccl.h"), &folder.join("include"))?;
-    let facade = weft_facade::Facade {
-        folder: &folder.join("lib"),
-        include: &source,
-        run_path: "$ORIGIN/../../..",
-        soname: "libnccl.so.2",
-        aliases: &["libnccl.so"],
-        table: "weft_nccl",
-        source: &fs::read_to_string(source.join("facade.c"))?,
-    };
-    Ok(facade.link(&tree.join("lib/libweft.so"), cc)?)
-}
-
-/// NVSHMEM's headers call `libweft.so` by its own names, so its libraries are only there for link lines to find.
-fn stage_nvshmem(tree: &Path, cc: &str) -> Result<()> {
-    let source = root().join("crates/weft-nvshmem");
-    for (from, to) in [
-        ("include", "include"),
-        ("include/weft/nvshmem", "include/weft/nvshmem"),
-        ("cmake", "lib/cmake/nvshmem"),
-    ] {
-        for entry in fs::read_dir(source.join(from))? {
-            Some(entry?.path())
-                .filter(|path| path.is_file())
-                .map_or(Ok(()), |file| copy(&file, &tree.join(to)))?;
-        }
-    }
-    for name in ["libnvshmem_host.so", "libnvshmem.so"] {
-        symlink("libweft.so", tree.join("lib").join(name))?;
-    }
-    // CUDA's linker warns of an archive with nothing in it.
-    let object = tree.join("nothing.o");
-    run(compiler(cc).args(["-c", "-xc", "/dev/null", "-o"]).arg(&object))?;
-    run(Command::new("ar").arg("rc").arg(tree.join("lib/libnvshmem_device.a")).arg(&object))?;
-    Ok(fs::remove_file(object)?)
 }
 
 fn copy(file: &Path, folder: &Path) -> Result<()> {
