@@ -54,6 +54,11 @@ class Weft(Package):
         self.spec.mpicxx = self.prefix.bin.mpicxx
         self.spec.mpifc = self.spec.mpif77 = self.prefix.bin.mpifort
 
+    def setup_run_environment(self, env: EnvironmentModifications) -> None:
+        # `spack test run` finds the wrappers of any provider of `mpi` through these.
+        for wrapper in ["mpicc", "mpicxx", "mpif77", "mpif90"]:
+            env.set(wrapper.upper(), self.prefix.bin.join(wrapper))
+
     def setup_dependent_build_environment(self, env: EnvironmentModifications, dependent_spec: Spec) -> None:
         # The wrappers must run the dependent's own compilers. It has only those of its languages.
         compilers = vars(dependent_spec.package.module)
