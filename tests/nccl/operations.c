@@ -112,6 +112,24 @@ static void graphs_and_streams(size_t n) {
   }
 }
 
+/* The others wait on the GPU for a rank whose own kernel needs a multiprocessor with nothing else on it. */
+static void late_rank_needs_room(void) {
+  enum { COUNT = 16000, MOST_SHARED_MEMORY = 97, DYNAMIC_SHARED_MEMORY = 8 };
+  void *module, *kernel;
+  int bytes;
+  CUDA(cuModuleLoadData, &module, ".version 6.0\n.target sm_60\n.address_size 64\n.entry greedy() { ret; }");
+  CUDA(cuModuleGetFunction, &kernel, module, "greedy");
+  CUDA(cuDeviceGetAttribute, &bytes, MOST_SHARED_MEMORY, 0);
+  CUDA(cuFuncSetAttribute, kernel, DYNAMIC_SHARED_MEMORY, bytes);
+  fill(COUNT);
+  if (rank == 0) {
+    usleep(200000);
+    CUDA(cuLaunchKernel, kernel, 1, 1, 1, 1024, 1, 1, bytes, stream, NULL, NULL);
+  }
+  NCCL(ncclAllReduce(send, receive, COUNT, ncclInt, ncclSum, comm, stream));
+  EXPECT(receive, COUNT, total(i));
+}
+
 static void derived(void) {
   ncclComm_t part, rest;
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -184,6 +202,7 @@ static void program(void) {
   pipeline();
   graphs_and_streams(5);
   graphs_and_streams(LONG);
+  late_rank_needs_room();
   derived();
   if (rank == 0) one_process();
   NCCL(ncclMemFree(receive));

@@ -3,12 +3,13 @@
 use std::io::{self, Read};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::FileType;
 use rustix::io::retry_on_intr;
 use rustix::process::Pid;
+use weft_host::lock::lock;
 use weft_host::process::{is_own_user, socket_peer};
 
 use crate::talk::send_all;
@@ -40,12 +41,12 @@ impl Client {
     }
 
     fn send(&self, request: &Request) -> io::Result<()> {
-        let _sending = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        let _sending = lock(&self.sending);
         send_all(&self.stream, &request.encode())
     }
 
     fn ask(&self, request: &Request) -> io::Result<Vec<u8>> {
-        let _asking = self.asking.lock().unwrap_or_else(PoisonError::into_inner);
+        let _asking = lock(&self.asking);
         self.send(request)?;
         let mut header = [0; wire::HEADER];
         (&self.stream).read_exact(&mut header)?;

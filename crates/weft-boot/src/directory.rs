@@ -3,9 +3,10 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
+use weft_host::lock::lock;
 use weft_host::process::{random, spawn_unsignalled};
 
 use crate::address::Address;
@@ -22,7 +23,7 @@ pub(crate) type Name = [u8; 16];
 pub(crate) fn own() -> io::Result<Address> {
     /// With the process that started it, since a fork has no such thread.
     static OWN: Mutex<Option<(u32, Address)>> = Mutex::new(None);
-    let mut own = OWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut own = lock(&OWN);
     if let Some((_, address)) = own.as_ref().filter(|(process, _)| *process == std::process::id()) {
         return Ok(address.clone());
     }
@@ -37,7 +38,16 @@ pub(crate) fn own() -> io::Result<Address> {
 /// A request is a name, then what to list under it, if anything. The answer is what is listed.
 fn serve(door: &Door) {
     let mut listed: HashMap<Name, Vec<u8>> = HashMap::new();
-    while let Ok(caller) = door.accept(None) {
+    loop {
+        let caller = match door.accept(None) {
+            Ok(caller) => caller,
+            // The caller stays in the queue until the program has closed something.
+            Err(error) if weft_host::process::is_shortage(&error) => {
+                std::thread::sleep(PATIENCE / 100);
+                continue;
+            }
+            Err(_) => return,
+        };
         let request = receive(&caller, &mut for_at_most(PATIENCE)).unwrap_or_default();
         let Some((name, entry)) = request.split_first_chunk() else { continue };
         listed.extend((!entry.is_empty()).then(|| (*name, entry.to_vec())));

@@ -5,11 +5,12 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self as unix, UnixListener};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::{io, iter};
 
 use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, Shutdown};
+use weft_host::lock::lock;
 use weft_host::process::{is_own_user, random, socket_peer};
 use weft_host::settings::Settings;
 use weft_link::calling::{Interface, Listener, handshake};
@@ -55,7 +56,7 @@ impl Door {
 
     /// Waits for the next caller that may come in. Threads that wait at one door take turns, without `idle`.
     pub fn accept(&self, mut idle: Option<Idle>) -> io::Result<OwnedFd> {
-        let mut callers = self.callers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut callers = lock(&self.callers);
         loop {
             let waiting = callers.iter().map(|caller| caller.socket.as_fd());
             let listener = self.network.iter().map(|(listener, _)| listener.as_fd());

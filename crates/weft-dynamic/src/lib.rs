@@ -62,19 +62,23 @@ macro_rules! table {
     };
 }
 
-/// Declares a [`table`] of functions that return 0 for success. Each is also a method that returns a `Result`.
+/// Declares a [`table`] of functions that return 0 for success. Each is also a method that returns a `Result`,
+/// whose error is a [`Refusal`], or is made from one.
 #[macro_export]
 macro_rules! checked {
-    ($(#[$doc:meta])* $table:ident { $($name:ident($($argument:ident: $kind:ty),*);)* }) => {
+    ($(#[$doc:meta])* $table:ident { $($functions:tt)* }) => {
+        $crate::checked! { $(#[$doc])* $table: $crate::Refusal { $($functions)* } }
+    };
+    ($(#[$doc:meta])* $table:ident: $error:ty { $($name:ident($($argument:ident: $kind:ty),*);)* }) => {
         $crate::table! { $(#[$doc])* $table { $(fn $name($($kind),*) -> i32;)* } }
 
         #[allow(non_snake_case, clippy::too_many_arguments)]
         impl $table {
-            $(pub unsafe fn $name(&self, $($argument: $kind),*) -> Result<(), $crate::Refusal> {
+            $(pub unsafe fn $name(&self, $($argument: $kind),*) -> Result<(), $error> {
                 // SAFETY: the caller keeps to the function's documented contract.
                 match unsafe { (self.$name)($($argument),*) } {
                     0 => Ok(()),
-                    code => Err($crate::Refusal { function: stringify!($name), code }),
+                    code => Err($crate::Refusal { function: stringify!($name), code }.into()),
                 }
             })*
         }
@@ -98,7 +102,7 @@ impl From<Refusal> for io::Error {
 }
 
 /// The value that a call stores through the pointer that it is given.
-pub fn fetch<T: Default>(call: impl FnOnce(*mut T) -> Result<(), Refusal>) -> Result<T, Refusal> {
+pub fn fetch<T: Default, E>(call: impl FnOnce(*mut T) -> Result<(), E>) -> Result<T, E> {
     let mut value = T::default();
     call(&mut value).map(|()| value)
 }

@@ -73,7 +73,9 @@ impl Helper {
         if let Some((_, alarm)) = &self.thread {
             alarm.bell.ring();
         } else if let Err(cause) = self.start(events) {
-            eprintln!("weft: no helper thread ({cause}); operations advance only inside calls");
+            weft_report::say(format_args!(
+                "no helper thread ({cause}); operations advance only inside calls"
+            ));
         }
     }
 

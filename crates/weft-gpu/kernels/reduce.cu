@@ -171,7 +171,7 @@ struct Exchange {
 
 // A whole allreduce. It spins until the other ranks' kernels run, so they must be able to.
 // Neighbouring lanes take the same 16 bytes, each to and from the mailbox of one place.
-extern "C" __global__ void __launch_bounds__(256, 4) exchange(Exchange call) {
+extern "C" __global__ void __launch_bounds__(1024, 1) exchange(Exchange call) {
   follow();
   u32 *calls = (u32 *)call.own + blockIdx.x, number = *calls + 1;
   u32 places = 1 << call.place_bits, place = threadIdx.x & places - 1;

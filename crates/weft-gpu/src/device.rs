@@ -44,9 +44,6 @@ pub trait Device: Send + Sync {
     /// Which GPU it is.
     fn card(&self) -> Card;
 
-    /// How many multiprocessors this process may use.
-    fn multiprocessors(&self) -> u32;
-
     /// How the GPU with this UUID can be reached from here.
     fn reach(&self, uuid: u128) -> Reach;
 

@@ -32,6 +32,8 @@ pub struct Card {
     pub uuid: u128,
     /// Its memory, in bytes.
     pub memory: u64,
+    /// How many multiprocessors this process may use.
+    pub multiprocessors: u32,
     /// Whether processes run kernels on it at once (MPS) rather than taking turns.
     pub concurrent: bool,
 }

@@ -19,9 +19,10 @@ mod staging;
 #[cfg(feature = "stand-in")]
 pub mod stand_in;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use weft_data::Layout;
+use weft_host::lock::lock;
 
 pub use conveyor::Conveyor;
 pub use export::Export;
@@ -125,9 +126,4 @@ impl Gpus {
 /// `base` itself may be anywhere: a layout can hold absolute addresses.
 fn first_byte(base: *const u8, layout: &Layout) -> u64 {
     base.wrapping_offset(layout.true_lower_bound()) as u64
-}
-
-/// No lock here guards an invariant that a panic could break halfway.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

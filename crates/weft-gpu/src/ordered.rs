@@ -32,6 +32,8 @@ pub struct Exchange {
     place_bits: u32,
     reducer: Reducer,
     half: u32,
+    /// Its blocks, and the threads of each. The kernel does not see this.
+    pub(crate) shape: [u32; 2],
 }
 
 /// Where a group's ranks receive exchanges.
@@ -42,6 +44,8 @@ pub struct Mailboxes {
     pub len: u64,
     /// Kernels give up once the 32 bits here are not zero.
     pub failed: u64,
+    /// The fewest that any rank's GPU has.
+    pub multiprocessors: u32,
 }
 
 impl Mailboxes {
@@ -53,10 +57,17 @@ impl Mailboxes {
         self.addresses.len().next_power_of_two() as u64
     }
 
+    /// A late rank's kernel may need a multiprocessor to itself before that rank can join an exchange, and so
+    /// may another job's, ahead of it in the GPU's queue. So the blocks of all ranks keep to a quarter of them.
+    fn most_blocks(&self) -> u32 {
+        (self.multiprocessors / 4 / self.addresses.len() as u32).clamp(1, Self::HEAD as u32 / 4)
+    }
+
     /// The most bytes that an exchange can reduce.
     pub fn capacity(&self) -> u64 {
         let room = (self.len - Self::HEAD) / (4 * self.places()) / 16 * 16;
-        if self.addresses.len() > Exchange::MOST_RANKS { 0 } else { room.min(Exchange::LONGEST) }
+        let most_ranks = Exchange::MOST_RANKS.min(self.multiprocessors as usize / 2);
+        if self.addresses.len() > most_ranks { 0 } else { room.min(Exchange::LONGEST) }
     }
 
     /// A rank's part in reducing `bytes`. The first scale is for its input, and the second for the result.
@@ -70,6 +81,8 @@ impl Mailboxes {
     ) -> Exchange {
         let (mut mailboxes, size) = ([0; _], self.addresses.len());
         self.addresses.iter().enumerate().for_each(|(rank, &address)| mailboxes[place(rank, size)] = address);
+        let threads = (bytes.div_ceil(16) * self.places()) as u32;
+        let blocks = threads.div_ceil(Exchange::BLOCK).min(self.most_blocks());
         Exchange {
             mailboxes,
             input,
@@ -82,6 +95,7 @@ impl Mailboxes {
             place_bits: self.places().ilog2(),
             reducer,
             half: (2 * self.places() * self.capacity()) as u32,
+            shape: [blocks, threads.next_multiple_of(32).min(Exchange::BLOCK)],
         }
     }
 }
@@ -90,12 +104,7 @@ impl Exchange {
     /// A lane of one warp serves each.
     const MOST_RANKS: usize = 32;
     const LONGEST: u64 = 64 << 10;
-
-    /// Its blocks, and the threads of each. All ranks' blocks must fit one GPU at once.
-    pub(crate) fn shape(&self) -> [u32; 2] {
-        let threads = self.bytes.div_ceil(16) << self.place_bits;
-        [threads.div_ceil(256).min(256 >> self.place_bits.max(2)), threads.next_multiple_of(32).min(256)]
-    }
+    const BLOCK: u32 = 1024;
 }
 
 /// What a stream does with a word of memory. It takes no multiprocessor.

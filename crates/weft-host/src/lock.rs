@@ -17,6 +17,11 @@ use rustix::thread::{MembarrierCommand, membarrier};
 /// Acquisitions in a row that win the bias back. They outweigh the cost of one revocation.
 const STREAK: u32 = 512;
 
+/// Locks an ordinary mutex. None of Weft's guards an invariant that a panic could break halfway.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// A mutex biased to the thread that made it. It is not re-entrant.
 pub struct BiasedLock<T> {
     /// The owning thread, or 0 where the kernel cannot revoke a bias.
@@ -76,7 +81,7 @@ impl<T> BiasedLock<T> {
     fn lock_unbiased(&self) -> MutexGuard<'_, u32> {
         let mut streak = self.mutex.try_lock().unwrap_or_else(|_| {
             self.queued.fetch_add(1, Relaxed);
-            let streak = self.mutex.lock().unwrap_or_else(PoisonError::into_inner);
+            let streak = lock(&self.mutex);
             self.queued.fetch_sub(1, Relaxed);
             streak
         });

@@ -4,9 +4,10 @@ use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 
+use crate::lock::lock;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Which way a copy between processes goes.
@@ -69,7 +70,7 @@ thread_local!(static IS_OWN: Cell<bool> = const { Cell::new(false) });
 
 /// The names of Weft's live threads.
 pub fn own_threads() -> Vec<Arc<str>> {
-    OWN_THREADS.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade).collect()
+    lock(&OWN_THREADS).iter().filter_map(Weak::upgrade).collect()
 }
 
 /// Whether Weft started this thread.
@@ -85,7 +86,7 @@ pub fn this_thread() -> usize {
 
 /// Starts a thread on which none of the program's signal handlers will ever run.
 pub fn spawn_unsignalled(name: &str, run: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let (held, mut own) = (Arc::from(name), OWN_THREADS.lock().unwrap_or_else(PoisonError::into_inner));
+    let (held, mut own) = (Arc::from(name), lock(&OWN_THREADS));
     own.retain(|name| name.strong_count() != 0);
     own.push(Arc::downgrade(&held));
     drop(own);

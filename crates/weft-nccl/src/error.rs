@@ -80,8 +80,7 @@ pub fn boundary(call: &str, work: impl FnOnce() -> Result) -> Code {
     let Err(failure) = result.unwrap_or_else(|_| Err(Code::Internal.because("a bug in Weft"))) else {
         return Code::Success;
     };
-    // With standard error gone, the code still tells.
-    let _ = std::io::stderr().write_all(format!("weft: {call}: {}\n", failure.why).as_bytes());
+    weft_report::say(format_args!("{call}: {}", failure.why));
     failure.remember(call)
 }
 

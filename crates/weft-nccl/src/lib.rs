@@ -13,7 +13,7 @@ mod life;
 mod memory;
 mod unbuilt;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use weft_host::lock::lock;
 
 use self::collective::*;
 use self::error::*;
@@ -30,8 +30,3 @@ struct Entry(*const ());
 unsafe impl Sync for Entry {}
 
 include!(concat!(env!("OUT_DIR"), "/table.rs"));
-
-/// No lock here guards an invariant that a panic could break halfway.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

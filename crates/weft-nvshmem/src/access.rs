@@ -168,7 +168,7 @@ impl Pe {
             count,
             transfer.pe as u64,
         ];
-        let blocks = if self.topology.maps(transfer.pe) { self.device.multiprocessors() } else { 1 };
+        let blocks = if self.topology.maps(transfer.pe) { self.device.card().multiprocessors } else { 1 };
         // SAFETY: the remote elements have been checked, and the caller vouches for the local ones.
         unsafe { self.run(when, Kernel::Strided, shape(count, blocks), &arguments) }
     }

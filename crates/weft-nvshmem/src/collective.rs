@@ -131,7 +131,7 @@ impl Pe {
         let shape = match entry.meeting {
             Meeting::ThroughHost => [1, 32],
             Meeting::Spinning => shape(threads, self.topology.blocks),
-            Meeting::AtGates => shape(threads, self.device.multiprocessors()),
+            Meeting::AtGates => shape(threads, self.device.card().multiprocessors),
         };
         let stream = match (when, entry.stream.get()) {
             (When::On(stream), _) | (_, Some(&stream)) => stream,

@@ -61,7 +61,7 @@ impl Topology {
         let worst = reaches.iter().copied().min().unwrap_or(Reach::Atomics);
         let sharers = pes.clone().filter(|&pe| uuid(pe) == card.uuid).count() as u32;
         let taking_turns = sharers > 1 && !card.concurrent;
-        let blocks = (device.multiprocessors() / sharers).clamp(1, CHANNELS);
+        let blocks = (card.multiprocessors / sharers).clamp(1, CHANNELS);
 
         let can_wait = device.has_stream_waits();
         let views =

@@ -7,13 +7,14 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::net::TcpStream;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
 use rustix::fs::FileType;
 use rustix::io::FdFlags;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use weft_host::lock::lock;
 
 use super::{Lookup, PATIENCE, Place, Store};
 use crate::talk::send_all;
@@ -170,7 +171,7 @@ impl Pmi {
     }
 
     fn replies(&self) -> std::sync::MutexGuard<'_, BufReader<File>> {
-        self.replies.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.replies)
     }
 
     fn send(&self, command: &str, pairs: &[(&str, &str)]) -> io::Result<()> {

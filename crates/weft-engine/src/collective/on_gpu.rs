@@ -32,7 +32,7 @@ impl OnGpu {
     pub fn combine(&self, regions: [Region; 3]) -> Result<Ticket, weft_gpu::Error> {
         let address = |region: &Region| region.on_gpu().expect("operands are on the GPU").address();
         let [left, right, into] =
-            regions.each_ref().map(|it| Ok(address(it)?.expect("operands have no gaps")));
+            regions.each_ref().map(|it| address(it).map(|at| at.expect("operands have no gaps")));
         let reducer = self.reducer.expect("a plan that combines has a reducer");
         let work =
             reducer.work(Shape::Whole, &[left?, right?], &[into?], regions[2].len() as u64, Scale::None);

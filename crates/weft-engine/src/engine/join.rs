@@ -122,7 +122,7 @@ impl Engine {
         if let AnyLink::Span(link) = &engine.lock().link
             && let Some(remark) = link.remark(job.rank())
         {
-            eprintln!("weft: {remark}");
+            weft_report::say(remark);
         }
         Ok(engine)
     }

@@ -1,9 +1,11 @@
 //! The functions of the CUDA driver that Weft calls, found at run time.
 
-use std::ffi::{CStr, c_char, c_void};
-use std::sync::OnceLock;
+use std::ffi::{c_char, c_void};
+use std::ops::Deref;
+use std::sync::LazyLock;
 
-use libloading::Library;
+pub(super) use weft_dynamic::fetch;
+use weft_dynamic::{Library, Refusal, checked};
 
 use crate::Error;
 use crate::driver::Handle;
@@ -15,7 +17,7 @@ const LIBRARY: &str = "libcuda.so.1";
 /// A context, stream, module, function or graph: opaque, and as wide as a pointer.
 pub(super) type Object = usize;
 
-pub(super) const NOT_READY: u32 = 600;
+pub(super) const NOT_READY: i32 = 600;
 
 // CUpointer_attribute
 pub(super) const CONTEXT: u32 = 1;
@@ -114,45 +116,8 @@ pub(super) struct LaunchConfig<'a> {
     pub count: u32,
 }
 
-/// Each function becomes a field that returns the driver's status, and a method that returns a `Result`.
-macro_rules! api {
-    ($($name:ident($($argument:ident: $kind:ty),*);)*) => {
-        #[allow(non_snake_case)]
-        pub(super) struct Api {
-            $(pub $name: unsafe extern "C" fn($($kind),*) -> u32,)*
-            cuGetErrorName: unsafe extern "C" fn(u32, *mut *const c_char) -> u32,
-            /// New in CUDA 12.1.
-            pub cuCtxSetFlags: Option<unsafe extern "C" fn(u32) -> u32>,
-            /// New in CUDA 12.0.
-            pub cuLibraryGetModule: Option<unsafe extern "C" fn(*mut Object, Object) -> u32>,
-            _library: Library,
-        }
-
-        #[allow(non_snake_case, clippy::too_many_arguments, dead_code, reason = "some are used only as fields")]
-        impl Api {
-            fn open() -> Option<Self> {
-                // SAFETY: loading the driver starts nothing, and each symbol has the type that cuda.h gives it.
-                unsafe {
-                    let library = Library::new(LIBRARY).ok()?;
-                    Some(Self {
-                        $($name: *library.get(stringify!($name)).ok()?,)*
-                        cuGetErrorName: *library.get("cuGetErrorName").ok()?,
-                        cuCtxSetFlags: library.get("cuCtxSetFlags").ok().map(|symbol| *symbol),
-                        cuLibraryGetModule: library.get("cuLibraryGetModule").ok().map(|symbol| *symbol),
-                        _library: library,
-                    })
-                }
-            }
-
-            $(pub(super) unsafe fn $name(&self, $($argument: $kind),*) -> Result<(), Error> {
-                // SAFETY: the caller keeps to the function's documented contract.
-                self.result(stringify!($name), unsafe { (self.$name)($($argument),*) })
-            })*
-        }
-    };
-}
-
-api! {
+checked! { Functions: Error {
+    cuGetErrorName(status: i32, name: *mut *const c_char);
     cuPointerGetAttributes(count: u32, attributes: *const u32, values: *const *mut u64, address: u64);
     cuPointerSetAttribute(value: *const u32, attribute: u32, address: u64);
     cuDeviceGetAttribute(value: *mut u32, attribute: u32, device: u32);
@@ -228,28 +193,48 @@ api! {
     cuMemsetD8Async(address: u64, value: u8, bytes: usize, stream: Object);
     cuModuleGetGlobal_v2(address: *mut u64, bytes: *mut usize, module: Object, name: *const c_char);
     cuFuncGetAttribute(value: *mut u32, attribute: u32, function: Object);
+}}
+
+checked! { Since12_0: Error { cuLibraryGetModule(module: *mut Object, library: Object); } }
+checked! { Since12_1: Error { cuCtxSetFlags(flags: u32); } }
+
+pub(super) struct Api {
+    functions: Functions,
+    pub since_12_0: Option<Since12_0>,
+    pub since_12_1: Option<Since12_1>,
+}
+
+impl Deref for Api {
+    type Target = Functions;
+
+    fn deref(&self) -> &Functions {
+        &self.functions
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(Refusal { function, code }: Refusal) -> Self {
+        let mut name = std::ptr::null();
+        // SAFETY: the driver points `name` at a static string, or makes it null.
+        let name = Api::get().map(|api| unsafe {
+            (api.cuGetErrorName)(code, &mut name);
+            weft_dynamic::text(name)
+        });
+        let cause = name.filter(|name| !name.is_empty()).unwrap_or_else(|| format!("CUDA error {code}"));
+        Self::Call { call: function, cause }
+    }
 }
 
 impl Api {
-    /// The driver, if one is installed. It is never unloaded.
+    /// The driver, if one is installed.
     pub(super) fn get() -> Option<&'static Self> {
-        static API: OnceLock<Option<Api>> = OnceLock::new();
-        API.get_or_init(Self::open).as_ref()
-    }
-
-    pub(super) fn result(&self, call: &'static str, status: u32) -> Result<(), Error> {
-        if status == 0 {
-            return Ok(());
-        }
-        let mut name = std::ptr::null();
-        // SAFETY: on success the driver points `name` at a static string.
-        let cause = unsafe {
-            match (self.cuGetErrorName)(status, &mut name) {
-                0 => CStr::from_ptr(name).to_string_lossy().into_owned(),
-                _ => format!("CUDA error {status}"),
-            }
-        };
-        Err(Error::Call { call, cause })
+        static API: LazyLock<Option<Api>> = LazyLock::new(|| {
+            // SAFETY: loading the driver starts nothing.
+            let library = &unsafe { Library::open(LIBRARY) }.ok()?;
+            let (since_12_0, since_12_1) = (Since12_0::of(library).ok(), Since12_1::of(library).ok());
+            Some(Api { functions: Functions::of(library).ok()?, since_12_0, since_12_1 })
+        });
+        API.as_ref()
     }
 
     /// Runs calls that would otherwise spoil the capture of some other stream.
@@ -273,10 +258,4 @@ impl Api {
         unsafe { (self.cuPointerGetAttributes)(N as u32, which.as_ptr(), places.as_ptr(), address) };
         values
     }
-}
-
-/// The value that a driver call stores through its first argument.
-pub(super) fn fetch<T: Default>(call: impl FnOnce(*mut T) -> Result<(), Error>) -> Result<T, Error> {
-    let mut value = T::default();
-    call(&mut value).map(|()| value)
 }

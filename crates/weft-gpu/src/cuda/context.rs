@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use weft_dynamic::Refusal;
 use weft_host::segment::Segment;
 
 use super::allocation_at;
@@ -49,6 +50,7 @@ pub(super) fn card_of(api: &Api, device: u32) -> Result<Card, Error> {
         Ok(Card {
             uuid: fetch(|out| api.cuDeviceGetUuid_v2(out, device))?,
             memory: fetch(|out| api.cuDeviceTotalMem_v2(out, device))?,
+            multiprocessors: fetch(|out| api.cuDeviceGetAttribute(out, MULTIPROCESSORS, device))?,
             // Drivers before CUDA 12.3 cannot say; the paths for taking turns are right under MPS too.
             concurrent: fetch(|out| api.cuDeviceGetAttribute(out, MPS_ENABLED, device)) == Ok(1),
         })
@@ -79,14 +81,13 @@ impl CudaContext {
         within(api, context, || unsafe {
             let device = fetch(|out| api.cuCtxGetDevice(out))?;
             let card = card_of(api, device)?;
-            let multiprocessors = fetch(|out| api.cuDeviceGetAttribute(out, MULTIPROCESSORS, device))?;
             let urgent = fetch(|out| api.cuCtxGetStreamPriorityRange(&mut 0, out))?;
             let stream = fetch(|out| api.cuStreamCreateWithPriority(out, STREAM_NON_BLOCKING, urgent))?;
             let counters = allocate(api, Signal::COUNTER_BYTES)?;
             api.cuMemcpyAsync(counters.base, flag.base().as_ptr() as u64, Signal::COUNTER_BYTES, stream)?;
             api.cuStreamSynchronize(stream)?;
             let signal = Signal::new(counters.base, pin(api, flag.base().as_ptr(), PAGE)?);
-            let launcher = Mutex::new(Launcher::new(api, stream, signal, multiprocessors));
+            let launcher = Mutex::new(Launcher::new(api, stream, signal, card.multiprocessors));
             let allocated = Mutex::new(vec![counters.base]);
             Ok(Self { api, context, card, stream, counters, flag, launcher, allocated })
         })
@@ -151,9 +152,9 @@ impl Context for CudaContext {
             if api.cuPointerSetAttribute(&1, SYNC_MEMOPS, base).is_err() {
                 // Virtual-memory allocations have the setting only for the whole context.
                 let flags = fetch(|out| api.cuCtxGetFlags(out))?;
-                match api.cuCtxSetFlags {
+                match &api.since_12_1 {
                     Some(_) if flags & CONTEXT_SYNC_MEMOPS != 0 => return Ok(()),
-                    Some(set) => api.result("cuCtxSetFlags", set(flags | CONTEXT_SYNC_MEMOPS))?,
+                    Some(api) => api.cuCtxSetFlags(flags | CONTEXT_SYNC_MEMOPS)?,
                     None => {}
                 }
             }
@@ -228,8 +229,8 @@ impl Context for CudaContext {
     fn check(&self) -> Result<(), Error> {
         // SAFETY: the stream exists while the context does.
         self.enter(|api| match unsafe { (api.cuStreamQuery)(self.stream) } {
-            NOT_READY => Ok(()),
-            status => api.result("a kernel", status),
+            0 | NOT_READY => Ok(()),
+            code => Err(Refusal { function: "a kernel", code }.into()),
         })
     }
 }

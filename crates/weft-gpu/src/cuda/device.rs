@@ -44,7 +44,6 @@ pub(crate) struct CudaDevice {
     pub(super) context: Object,
     pub(super) number: u32,
     card: Card,
-    multiprocessors: u32,
     pub(super) starts_early: bool,
     replays: Mutex<Replays<Launch>>,
 }
@@ -70,9 +69,9 @@ impl CudaDevice {
         unsafe {
             api.cuCtxSetCurrent(device.context)?;
             // Programs count on a blocking copy or fill of the heap being over when it returns.
-            if let Some(set) = api.cuCtxSetFlags {
+            if let Some(newer) = &api.since_12_1 {
                 let flags = fetch(|out| api.cuCtxGetFlags(out))?;
-                api.result("cuCtxSetFlags", set(flags | CONTEXT_SYNC_MEMOPS))?;
+                newer.cuCtxSetFlags(flags | CONTEXT_SYNC_MEMOPS)?;
             }
         }
         Ok(device)
@@ -88,13 +87,11 @@ impl CudaDevice {
             let number = number.unwrap_or(chosen);
             let primary = || fetch(|out| api.cuDevicePrimaryCtxRetain(out, number));
             let context = current(api).filter(|_| number == chosen).map_or_else(primary, Ok)?;
-            let multiprocessors = fetch(|out| api.cuDeviceGetAttribute(out, MULTIPROCESSORS, number))?;
             Ok(Self {
                 api,
                 context,
                 number,
                 card: card_of(api, number)?,
-                multiprocessors,
                 starts_early: early::is_possible(api, number),
                 replays: Mutex::default(),
             })
@@ -144,10 +141,6 @@ impl CudaDevice {
 impl Device for CudaDevice {
     fn card(&self) -> Card {
         self.card
-    }
-
-    fn multiprocessors(&self) -> u32 {
-        self.multiprocessors
     }
 
     fn reach(&self, uuid: u128) -> Reach {
@@ -308,13 +301,10 @@ impl Device for CudaDevice {
     }
 
     unsafe fn module_of(&self, library: usize) -> Result<Module, Error> {
-        const CALL: &str = "cuLibraryGetModule";
-        let get = self
-            .api
-            .cuLibraryGetModule
-            .ok_or(Error::Call { call: CALL, cause: "a driver before 12.0".into() })?;
+        let too_old = || Error::Call { call: "cuLibraryGetModule", cause: "a driver before 12.0".into() };
+        let newer = self.api.since_12_0.as_ref().ok_or_else(too_old)?;
         // SAFETY: by the caller's contract.
-        self.enter(|api| fetch(|out| api.result(CALL, unsafe { get(out, library) })))
+        self.enter(|_| fetch(|out| unsafe { newer.cuLibraryGetModule(out, library) }))
     }
 
     unsafe fn variable(&self, module: Module, name: &CStr) -> Option<(u64, usize)> {

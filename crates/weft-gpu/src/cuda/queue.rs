@@ -79,7 +79,7 @@ impl CudaQueue {
     /// As for [`Queue::enqueue`].
     unsafe fn launch(&self, work: &Work, cancelled: u64, stream: Stream) -> Result<(), Error> {
         let signal = launch::Signal::silent(cancelled);
-        let launch = Launch::new(&signal, work, self.device.multiprocessors().into(), self.share);
+        let launch = Launch::new(&signal, work, self.card().multiprocessors.into(), self.share);
         // SAFETY: by the caller's contract.
         self.device
             .enter(|api| unsafe { replay::launch(api, &launch.node(self.kernels[launch.name]), stream) })
@@ -194,7 +194,7 @@ impl Queue for CudaQueue {
                 }
                 Step::Work(work) => self.launch(work, 0, stream),
                 Step::Unless(cancelled, work) => self.launch(work, *cancelled, stream),
-                Step::Exchange(call) => self.start(c"exchange", &**call, call.shape(), stream),
+                Step::Exchange(call) => self.start(c"exchange", &**call, call.shape, stream),
                 Step::Spin(signals) => signals.chunks(Flags::MOST).try_for_each(|some| {
                     self.start(
                         c"spin",

@@ -238,7 +238,12 @@ impl Sharing for Process {
 
 impl Context for Process {
     fn card(&self) -> Card {
-        Card { uuid: self.card.into(), memory: Machine::MEMORY, concurrent: self.machine.concurrent }
+        Card {
+            uuid: self.card.into(),
+            memory: Machine::MEMORY,
+            multiprocessors: 80,
+            concurrent: self.machine.concurrent,
+        }
     }
 
     fn is_alive(&self) -> bool {

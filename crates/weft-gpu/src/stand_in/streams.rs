@@ -184,7 +184,7 @@ impl Queue for StandIn {
     fn card(&self) -> Card {
         // No other node has GPUs of these names.
         let uuid = (Arc::as_ptr(&self.streams.0) as u128) << 32 | u128::from(self.card);
-        Card { uuid, memory: u64::MAX, concurrent: false }
+        Card { uuid, memory: u64::MAX, multiprocessors: 80, concurrent: false }
     }
 
     fn ordinal(&self) -> u32 {

@@ -196,6 +196,10 @@ impl ShmLink {
             if self.peers[peer as usize].lost && self.receive_from(peer).is_none() {
                 let old =
                     std::mem::replace(&mut self.peers[peer as usize], Peer { lost: true, ..Peer::default() });
+                // A child of this process may keep the sockets open, and they would be reported for ever.
+                let sockets = [old.outbound.map(|end| end.socket), old.inbound.map(|end| end.socket)];
+                sockets.iter().flatten().for_each(|socket| self.poller.forget(socket));
+                self.passed.retain(|&(from, _), _| from != peer);
                 self.cell_peers -= usize::from(old.cells.is_open());
                 self.senders.retain(|&other| other != peer);
                 self.receivers.retain(|&other| other != peer);

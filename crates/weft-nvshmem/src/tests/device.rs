@@ -64,11 +64,7 @@ unsafe fn map(at: u64, len: usize, memory: Option<BorrowedFd>) -> u64 {
 
 impl Device for HostDevice {
     fn card(&self) -> Card {
-        Card { uuid: self.uuid, memory: 1 << 30, concurrent: false }
-    }
-
-    fn multiprocessors(&self) -> u32 {
-        8
+        Card { uuid: self.uuid, memory: 1 << 30, multiprocessors: 8, concurrent: false }
     }
 
     fn reach(&self, uuid: u128) -> Reach {

@@ -18,12 +18,13 @@ mod submit;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
 use weft_gpu::driver::Allocation;
 use weft_gpu::ordered::Queue;
 use weft_gpu::path::Choice;
+use weft_host::lock::lock;
 use weft_host::process::spawn_unsignalled;
 use weft_host::segment::Segment;
 
@@ -76,9 +77,8 @@ struct State {
     meetings: u64,
 }
 
-/// No lock here guards an invariant that a panic could break halfway.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+fn announce_failure(rank: usize, error: &Error) {
+    weft_report::say(format_args!("rank {rank}: {error}; unfinished GPU operations end with no result"));
 }
 
 impl Shared {
@@ -150,10 +150,7 @@ impl Shared {
                 // The rank that recorded it may have died before it released the streams.
                 board.fail(cause, culprit);
                 if let Some(error) = self.status().err().filter(|_| culprit != self.rank) {
-                    eprintln!(
-                        "weft: rank {}: {error}; unfinished GPU operations end with no result",
-                        self.rank
-                    );
+                    announce_failure(self.rank, &error);
                 }
                 return;
             }

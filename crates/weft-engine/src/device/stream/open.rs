@@ -25,8 +25,9 @@ struct Seat {
     /// The most that it can spare.
     staging: u64,
     process: u32,
-    mps: u16,
-    allowed: u16,
+    multiprocessors: u16,
+    mps: u8,
+    allowed: u8,
 }
 
 fn host_error(cause: std::io::Error) -> Error {
@@ -56,6 +57,7 @@ impl Engine {
             uuid: card.uuid,
             staging: process::staging_left(card.uuid, u64::from(settings.gpu_staging) << 20),
             process: std::process::id(),
+            multiprocessors: card.multiprocessors as u16,
             mps: card.concurrent.into(),
             allowed: (settings.peer_access == Switch::On).into(),
         };
@@ -63,7 +65,7 @@ impl Engine {
         let choice = self.choose_path(comm, &seats, &*queue)?;
         let on_host = choice.path == Path::Host;
         if on_host && rank == 0 && seats.iter().all(|seat| seat.allowed != 0) {
-            eprintln!("weft: GPU data goes {choice}");
+            weft_report::say(format_args!("GPU data goes {choice}"));
         }
 
         // A rank that fails keeps in step, so that all learn of it.
@@ -78,7 +80,8 @@ impl Engine {
         let loans = if size == 1 || on_host { None } else { self.open_loans(comm, &*queue)? };
 
         let (used, group) = (if size == 1 { 0 } else { len }, comm.group().clone());
-        let planner = Planner::new(rank, (staging, len), board, choice);
+        let multiprocessors = seats.iter().fold(u16::MAX, |fewest, seat| fewest.min(seat.multiprocessors));
+        let planner = Planner::new(rank, (staging, len), board, choice, multiprocessors.into());
         let lends_all = choice.path == Path::SameGpu && settings.zero_copy == Switch::On;
         let shared =
             Shared { segment, rank, group, aborting: false.into(), choice, loans: loans.into(), lends_all };

@@ -80,11 +80,18 @@ pub fn local(call: &Call) -> Phase {
 
 impl Planner {
     /// Each rank has `len` bytes of staging, which are on its GPU unless the path is the host's.
-    pub fn new(rank: usize, (staging, len): (Vec<u64>, u64), board: u64, choice: Choice) -> Self {
+    pub fn new(
+        rank: usize,
+        (staging, len): (Vec<u64>, u64),
+        board: u64,
+        choice: Choice,
+        multiprocessors: u32,
+    ) -> Self {
         let mailboxes = Mailboxes {
             addresses: staging.iter().map(|base| base + len / 2).collect(),
             len: (len / 8).min(Mailboxes::LARGEST),
             failed: board + Board::FAILED,
+            multiprocessors,
         };
         let longest_exchange =
             if choice.concurrent && choice.path != Path::Host { mailboxes.capacity() } else { 0 };

@@ -9,8 +9,8 @@ use weft_host::wait::{Backoff, Pause};
 use weft_link::Link;
 
 use super::super::call::Call;
-use super::super::lock;
 use super::super::plan::pieces;
+use super::super::{announce_failure, lock};
 use super::{SLOTS, Shared, Task, area, message_rounds, piece_len};
 use crate::collective::distances;
 use crate::construct::BYTE;
@@ -38,9 +38,7 @@ impl Proxy {
         if let Err(error) = self.serve_operations() {
             self.shared.fail(error);
             let (rank, size) = (self.comm.rank(), self.comm.size());
-            self.shared.failure.get().inspect(|error| {
-                eprintln!("weft: rank {rank}: {error}; unfinished GPU operations end with no result");
-            });
+            self.shared.failure.get().inspect(|error| announce_failure(rank as usize, error));
             // Each rank that hears of it passes it on.
             for other in distances(size).map(|distance| (rank + distance) % size) {
                 let (mut core, nothing) = (self.engine.lock(), self.bytes(std::ptr::null_mut(), 0));
