@@ -82,9 +82,32 @@ impl Heap {
 
     /// A block that starts on a page, or `None` if there is no room. `alignment` is a power of two.
     pub fn allocate(&self, len: usize, alignment: usize, zeroed: bool) -> Option<*mut u8> {
-        // The segment itself is aligned only to a page.
-        let (mut state, slack) = (self.lock(), alignment.saturating_sub(page_size()));
+        let mut state = self.lock();
         let State { pages, descriptor: Some(_) } = &mut *state else { return None };
+        let (offset, dirty) = match pages.reuse(len, alignment) {
+            Some(block) => (block.start, Some(block)),
+            None => self.carve(pages, len, alignment)?,
+        };
+        // Clearing is left until the lock is free.
+        drop(state);
+        if let Some(dirty) = dirty.filter(|_| zeroed) {
+            // SAFETY: the range lies in the new block.
+            unsafe { self.mapping.at(dirty.start).write_bytes(0, dirty.len()) };
+        }
+        Some(self.mapping.at(offset))
+    }
+
+    /// The offset of a new block, and the part of it that may hold old data.
+    fn carve(
+        &self,
+        pages: &mut Pages,
+        len: usize,
+        alignment: usize,
+    ) -> Option<(usize, Option<Range<usize>>)> {
+        // Blocks that wait for a request like their last must not scatter the others.
+        pages.release_recent();
+        // The segment itself is aligned only to a page.
+        let slack = alignment.saturating_sub(page_size());
         let mut offset = pages.blocks.allocate(len.checked_add(slack)?, 1)?;
         if slack != 0 {
             let skipped = self.mapping.at(offset).align_offset(alignment);
@@ -95,22 +118,16 @@ impl Heap {
             pages.blocks.free(offset);
             return None;
         }
-        // Clearing is left until the lock is free.
         let mut dirty: Option<Range<usize>> = None;
         pages.occupy(block, |part| {
             dirty = Some(part.start..dirty.as_ref().map_or(part.end, |later| later.end))
         });
-        drop(state);
-        if let Some(dirty) = dirty.filter(|_| zeroed) {
-            // SAFETY: the range lies in the new block.
-            unsafe { self.mapping.at(dirty.start).write_bytes(0, dirty.len()) };
-        }
-        Some(self.mapping.at(offset))
+        Some((offset, dirty))
     }
 
     /// The length of the block at `start`, if one starts there.
     pub fn len_of(&self, start: *const u8) -> Option<usize> {
-        self.lock().pages.blocks.len_of(self.block_offset(start)?)
+        self.lock().pages.len_of(self.block_offset(start)?)
     }
 
     fn block_offset(&self, start: *const u8) -> Option<usize> {
@@ -123,9 +140,8 @@ impl Heap {
     /// Nothing uses the block any more.
     pub unsafe fn free(&self, start: *mut u8) -> bool {
         let (Some(offset), mut state) = (self.block_offset(start), self.lock()) else { return false };
-        let Some(len) = state.pages.blocks.len_of(offset) else { return false };
-        state.pages.blocks.free(offset);
-        state.pages.vacate(offset..offset + len);
+        let Some(len) = state.pages.len_of(offset) else { return false };
+        state.pages.free(offset..offset + len);
         self.trim(&mut state, false);
         true
     }
@@ -137,6 +153,7 @@ impl Heap {
     pub unsafe fn resize(&self, start: *mut u8, len: usize) -> bool {
         let (Some(offset), mut state) = (self.block_offset(start), self.lock()) else { return false };
         let State { pages, descriptor: Some(_) } = &mut *state else { return false };
+        pages.release_recent();
         let Some(old) = pages.blocks.len_of(offset) else { return false };
         if !pages.blocks.resize(offset, len) {
             return false;
@@ -192,7 +209,16 @@ mod tests {
     fn a_peer_sees_a_block_and_a_zeroed_one_holds_no_old_data() {
         let heap = Heap::get().unwrap();
         let peer = Mapping::of_peer(heap.descriptor().unwrap()).unwrap();
-        for (len, alignment) in [(1, 1), (5 << 20, 64), (100_000, 1 << 22), (70 << 20, 1), (9 << 20, 1)] {
+        for (len, alignment) in [
+            (1, 1),
+            (2, 1),
+            (100_000, 1),
+            (100_000, 1),
+            (5 << 20, 64),
+            (100_000, 1 << 22),
+            (70 << 20, 1),
+            (9 << 20, 1),
+        ] {
             let block = heap.allocate(len, alignment, true).unwrap();
             let seen = peer.find(block.addr() as u64, len).unwrap();
             assert!(

@@ -8,16 +8,66 @@ use crate::Allocator;
 /// Freed pages keep their memory up to this much, so that a loop that allocates and frees does not fault.
 const KEPT: usize = 64 << 20;
 
+/// So many freed blocks, none longer than this, are set aside for the next requests of their lengths.
+const MOST_RECENT: usize = 8;
+const LONGEST_RECENT: usize = 1 << 20;
+
 pub struct Pages {
     pub blocks: Allocator,
     /// The end of each free range that still has memory, by its start. All other free pages read as zeros.
     idle: BTreeMap<usize, usize>,
     idle_bytes: usize,
+    page: usize,
+    /// The blocks that were set aside, the latest last. `blocks` has them as in use.
+    recent: Vec<Range<usize>>,
 }
 
 impl Pages {
     pub fn new(capacity: usize, page: usize) -> Self {
-        Self { blocks: Allocator::new(capacity, page), idle: BTreeMap::new(), idle_bytes: 0 }
+        Self {
+            blocks: Allocator::new(capacity, page),
+            idle: BTreeMap::new(),
+            idle_bytes: 0,
+            page,
+            recent: Vec::with_capacity(MOST_RECENT),
+        }
+    }
+
+    /// The length of the block at `offset`, if one starts there and has not been freed.
+    pub fn len_of(&self, offset: usize) -> Option<usize> {
+        self.blocks.len_of(offset).filter(|_| self.recent.iter().all(|block| block.start != offset))
+    }
+
+    /// Frees a block, or sets it aside.
+    pub fn free(&mut self, block: Range<usize>) {
+        if block.len() > LONGEST_RECENT {
+            return self.release(block);
+        }
+        if self.recent.len() == MOST_RECENT {
+            let oldest = self.recent.remove(0);
+            self.release(oldest);
+        }
+        self.recent.push(block);
+    }
+
+    /// Takes back a block that was set aside, if a new one would have as many pages. It holds old data.
+    pub fn reuse(&mut self, len: usize, alignment: usize) -> Option<Range<usize>> {
+        let fits = |block: &Range<usize>| {
+            alignment <= self.page && block.len().checked_sub(len).is_some_and(|spare| spare < self.page)
+        };
+        self.recent.iter().rposition(fits).map(|position| self.recent.remove(position))
+    }
+
+    /// Frees the blocks that were set aside.
+    pub fn release_recent(&mut self) {
+        while let Some(block) = self.recent.pop() {
+            self.release(block);
+        }
+    }
+
+    fn release(&mut self, block: Range<usize>) {
+        self.blocks.free(block.start);
+        self.vacate(block);
     }
 
     /// Notes that `range` is in use again, and shows `dirty` its parts that may hold old data.
@@ -44,7 +94,10 @@ impl Pages {
 
     /// Has `discard` take the memory of idle pages if there are too many, or of all with `wholly`.
     pub fn trim(&mut self, wholly: bool, discard: impl Fn(Range<usize>) -> bool) {
-        let kept = if wholly { 0 } else { KEPT };
+        if wholly {
+            self.release_recent();
+        }
+        let kept = if wholly { 0 } else { KEPT - MOST_RECENT * LONGEST_RECENT };
         while self.idle_bytes > kept
             && let Some(last) = self.idle.last_entry()
             && discard(*last.key()..*last.get())
@@ -73,8 +126,7 @@ mod tests {
             let len = random.usize(1..40) * PAGE;
             if live.len() > random.usize(..20) {
                 let block: Range<usize> = live.swap_remove(random.usize(..live.len()));
-                pages.blocks.free(block.start);
-                pages.vacate(block);
+                pages.free(block);
                 pages.trim(false, |range| (set(range, false), true).1);
             } else if let Some(start) = pages.blocks.allocate(len, PAGE) {
                 pages.occupy(start..start + len, |range| set(range, false));
