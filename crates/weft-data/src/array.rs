@@ -1,5 +1,6 @@
 //! Parts of multidimensional arrays (MPI 5.0, sections 5.1.3 and 5.1.4).
 
+use crate::layout::fitting;
 use crate::shape::Shape;
 use crate::{Layout, LayoutError, MAX_DEPTH};
 
@@ -79,7 +80,7 @@ impl Layout {
                 return Err(LayoutError::Invalid(why));
             }
             let (whole, skipped) = (distance(size, extent)?, distance(start, extent)?);
-            bounds = bounds.repeat(length, extent, skipped)?.resized(0, whole)?;
+            bounds = fitting(fitting(bounds.repeat(length, extent, skipped))?.resized(0, whole))?;
             shape = std::mem::replace(&mut shape, Shape::Run(0)).repeat(length, extent);
             (origin, extent) = (origin.wrapping_add(skipped), whole);
             if shape.depth() > MAX_DEPTH { Err(LayoutError::TooDeep) } else { Ok(()) }
@@ -139,8 +140,5 @@ impl Layout {
 
 #[inline]
 fn distance(items: usize, extent: isize) -> Result<isize, LayoutError> {
-    match isize::try_from(items).ok().and_then(|items| items.checked_mul(extent)) {
-        Some(distance) => Ok(distance),
-        None => Err(LayoutError::Overflow),
-    }
+    fitting(isize::try_from(items).ok().and_then(|items| items.checked_mul(extent)))
 }

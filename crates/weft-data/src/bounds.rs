@@ -1,6 +1,6 @@
 //! The rules for a layout's size and bounds (MPI 5.0, sections 5.1.6 to 5.1.8).
 
-use crate::{Element, LayoutError};
+use crate::Element;
 
 /// Offsets from an item's address. `high` is below `low` only for a negative extent set by hand.
 #[derive(Clone, Copy, Debug, Default)]
@@ -10,27 +10,27 @@ pub(crate) struct Interval {
 }
 
 impl Interval {
-    pub fn new(low: i128, high: i128) -> Result<Self, LayoutError> {
-        narrow(high - low)?;
-        Ok(Self { low: narrow(low)?, high: narrow(high)? })
+    /// It is `None`, as are the results below, if a bound or a length is beyond an `isize`.
+    #[inline(always)]
+    fn new(low: isize, high: isize) -> Option<Self> {
+        high.checked_sub(low).map(|_| Self { low, high })
     }
 
+    #[inline(always)]
     pub fn length(self) -> isize {
         self.high - self.low
     }
 
     /// The hull of copies at `from` and at `to`.
-    fn sweep(self, from: i128, to: i128) -> Result<Self, LayoutError> {
-        Self::new(self.low as i128 + from.min(to), self.high as i128 + from.max(to))
+    #[inline(always)]
+    fn sweep(self, from: isize, to: isize) -> Option<Self> {
+        Self::new(self.low.checked_add(from.min(to))?, self.high.checked_add(from.max(to))?)
     }
 
-    fn hull(self, other: Self) -> Result<Self, LayoutError> {
-        Self::new(self.low.min(other.low) as i128, self.high.max(other.high) as i128)
+    #[inline(always)]
+    fn hull(self, other: Self) -> Option<Self> {
+        Self::new(self.low.min(other.low), self.high.max(other.high))
     }
-}
-
-fn narrow(value: i128) -> Result<isize, LayoutError> {
-    value.try_into().map_err(|_| LayoutError::Overflow)
 }
 
 /// Where an item's bounds come from. In a combination, only the parts of the strongest kind count.
@@ -55,7 +55,20 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
+    #[inline(always)]
     pub fn of(element: Element) -> Self {
+        static ALL: [Bounds; Element::ALL.len()] = {
+            let (mut all, mut index) = ([Bounds::measure(Element::Byte); Element::ALL.len()], 0);
+            while index < all.len() {
+                all[index] = Bounds::measure(Element::ALL[index]);
+                index += 1;
+            }
+            all
+        };
+        ALL[element as usize]
+    }
+
+    const fn measure(element: Element) -> Self {
         Self {
             size: element.size(),
             item: Interval { low: 0, high: element.extent() as isize },
@@ -66,23 +79,25 @@ impl Bounds {
     }
 
     /// `count` copies, `stride` bytes apart, the first at `start`.
-    pub fn repeat(self, count: usize, stride: isize, start: isize) -> Result<Self, LayoutError> {
+    #[inline(always)]
+    pub fn repeat(self, count: usize, stride: isize, start: isize) -> Option<Self> {
         if count == 0 || self.source == Source::Nothing {
-            return Ok(Self::default());
+            return Some(Self::default());
         }
-        let count = narrow(count as i128)? as i128;
-        let (first, last) = (start as i128, start as i128 + (count - 1) * stride as i128);
-        Ok(Self {
-            size: narrow(self.size as i128 * count)? as usize,
+        let count = isize::try_from(count).ok()?;
+        let (first, last) = (start, start.checked_add((count - 1).checked_mul(stride)?)?);
+        Some(Self {
+            size: count.checked_mul(self.size as isize)? as usize,
             item: self.item.sweep(first, last)?,
             data: if self.size == 0 { self.data } else { self.data.sweep(first, last)? },
             ..self
         })
     }
 
-    pub fn join(self, other: Self) -> Result<Self, LayoutError> {
-        Ok(Self {
-            size: narrow(self.size as i128 + other.size as i128)? as usize,
+    #[inline(always)]
+    pub fn join(self, other: Self) -> Option<Self> {
+        Some(Self {
+            size: (self.size as isize).checked_add(other.size as isize)? as usize,
             item: match self.source.cmp(&other.source) {
                 std::cmp::Ordering::Less => other.item,
                 std::cmp::Ordering::Equal => self.item.hull(other.item)?,
@@ -99,17 +114,22 @@ impl Bounds {
     }
 
     /// Rounds the extent up to the strictest alignment inside, unless it was set by hand.
-    pub fn padded(self) -> Result<Self, LayoutError> {
+    #[inline(always)]
+    pub fn padded(self) -> Option<Self> {
         if self.source != Source::Data {
-            return Ok(self);
+            return Some(self);
         }
-        let low = self.item.low as i128;
-        let extent = (self.item.length() as usize).next_multiple_of(self.alignment);
-        Ok(Self { item: Interval::new(low, low + extent as i128)?, ..self })
+        // An alignment is a power of two.
+        let padding = self.item.length().wrapping_neg() & (self.alignment as isize - 1);
+        Some(Self { item: Interval::new(self.item.low, self.item.high.checked_add(padding)?)?, ..self })
     }
 
-    pub fn resized(self, lower_bound: isize, extent: isize) -> Result<Self, LayoutError> {
-        let low = lower_bound as i128;
-        Ok(Self { item: Interval::new(low, low + extent as i128)?, source: Source::Markers, ..self })
+    #[inline(always)]
+    pub fn resized(self, lower_bound: isize, extent: isize) -> Option<Self> {
+        Some(Self {
+            item: Interval::new(lower_bound, lower_bound.checked_add(extent)?)?,
+            source: Source::Markers,
+            ..self
+        })
     }
 }

@@ -53,6 +53,15 @@ struct Derived {
     stencil: stencil::Lazy,
 }
 
+/// The result of arithmetic that was checked.
+#[inline(always)]
+pub(crate) fn fitting<T>(checked: Option<T>) -> Result<T, LayoutError> {
+    match checked {
+        Some(value) => Ok(value),
+        None => Err(LayoutError::Overflow),
+    }
+}
+
 const fn dense_items(size: usize, extent: isize, is_run: bool) -> usize {
     if size == 0 || is_run && extent == size as isize { usize::MAX } else { is_run as usize }
 }
@@ -75,6 +84,7 @@ impl Layout {
         Layout { size, extent, origin: 0, dense_items, element: Some(element), derived: None }
     }
 
+    #[inline(always)]
     pub(crate) fn derive(
         bounds: Bounds,
         (origin, shape): Placed,
@@ -83,7 +93,7 @@ impl Layout {
         if shape.depth().max(signature.depth()) > MAX_DEPTH {
             return Err(LayoutError::TooDeep);
         }
-        let bounds = bounds.padded()?;
+        let bounds = fitting(bounds.padded())?;
         let (size, extent) = (bounds.size, bounds.item.length());
         Ok(Layout {
             size,
@@ -96,7 +106,7 @@ impl Layout {
     }
 
     /// A view of a derived layout's parts, or of the same parts made up for a predefined one.
-    #[inline]
+    #[inline(always)]
     fn part<T>(&self, derived: impl FnOnce(&Derived) -> T, predefined: impl FnOnce(Element) -> T) -> T {
         match &self.derived {
             Some(parts) => derived(parts),
@@ -104,15 +114,17 @@ impl Layout {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bounds(&self) -> Bounds {
         self.part(|parts| parts.bounds, Bounds::of)
     }
 
+    #[inline(always)]
     pub(crate) fn shape(&self) -> Shape {
         self.part(|parts| parts.shape.clone(), Shape::of)
     }
 
+    #[inline(always)]
     pub(crate) fn signature(&self) -> Signature {
         self.part(|parts| parts.signature.clone(), Signature::Uniform)
     }
@@ -125,7 +137,7 @@ impl Layout {
     /// `count` blocks of `block` consecutive items, whose starts are `stride` bytes apart.
     pub fn strided(&self, count: usize, block: usize, stride: isize) -> Result<Layout, LayoutError> {
         let block = if count == 0 { 0 } else { block };
-        let bounds = self.bounds().repeat(block, self.extent, 0)?.repeat(count, stride, 0)?;
+        let bounds = fitting(fitting(self.bounds().repeat(block, self.extent, 0))?.repeat(count, stride, 0))?;
         let shape = self.shape().repeat(block, self.extent).repeat(count, stride);
         Layout::derive(bounds, (self.origin, shape), self.signature())
     }
@@ -148,19 +160,20 @@ impl Layout {
     ) -> Result<(Bounds, Placed), LayoutError> {
         let (mut low, mut high, mut size) = (isize::MAX, isize::MIN, 0isize);
         let mut entries = Vec::with_capacity(blocks.size_hint().0);
-        for (count, at) in blocks.filter(|block| block.0 > 0) {
-            let len = self.distance(count)?;
-            let (Some(last), Some(total)) = (at.checked_add(len - self.extent), size.checked_add(len)) else {
-                return Err(LayoutError::Overflow);
-            };
-            entries.push(Entry { shape: Shape::Run(len as usize), offset: at, start: size as usize });
-            (low, high, size) = (low.min(at), high.max(last), total);
+        for (count, at) in blocks {
+            if count > 0 {
+                let len = fitting((count as isize).checked_mul(self.extent).filter(|&len| len > 0))?;
+                let (last, total) =
+                    (fitting(at.checked_add(len - self.extent))?, fitting(size.checked_add(len))?);
+                entries.push(Entry { shape: Shape::Run(len as usize), offset: at, start: size as usize });
+                (low, high, size) = (low.min(at), high.max(last), total);
+            }
         }
         if entries.is_empty() {
             return Ok((Bounds::default(), (0, Shape::Run(0))));
         }
         let item = self.bounds();
-        let mut bounds = item.repeat(1, 0, low)?.join(item.repeat(1, 0, high)?)?;
+        let mut bounds = fitting(fitting(item.repeat(1, 0, low))?.join(fitting(item.repeat(1, 0, high))?))?;
         bounds.size = size as usize;
         let (origin, shape) = Shape::of_entries(entries);
         Ok((bounds, (origin + self.origin, shape)))
@@ -178,7 +191,7 @@ impl Layout {
 
     /// The same data with other bounds, which then override those of any data it is combined with.
     pub fn resized(&self, lower_bound: isize, extent: isize) -> Result<Layout, LayoutError> {
-        let bounds = self.bounds().resized(lower_bound, extent)?;
+        let bounds = fitting(self.bounds().resized(lower_bound, extent))?;
         Layout::derive(bounds, (self.origin, self.shape()), self.signature())
     }
 
@@ -313,7 +326,7 @@ fn place<'a>(
     let mut entries = Vec::with_capacity(blocks.size_hint().0);
     for (count, at, item) in blocks.filter(|block| block.0 > 0) {
         let start = bounds.size;
-        bounds = bounds.join(item.bounds().repeat(count, item.extent, at)?)?;
+        bounds = fitting(bounds.join(fitting(item.bounds().repeat(count, item.extent, at))?))?;
         if item.size > 0 {
             entries.push(Entry {
                 shape: item.shape().repeat(count, item.extent),

@@ -48,6 +48,7 @@ pub(crate) struct Entry {
 pub(crate) type Placed = (isize, Shape);
 
 impl Shape {
+    #[inline(always)]
     pub fn of(element: Element) -> Shape {
         static SHORT_INT: LazyLock<Shape> =
             LazyLock::new(|| Shape::sequence([(0, Shape::Run(2)), (4, Shape::Run(4))]).1);
@@ -101,16 +102,20 @@ impl Shape {
     }
 
     /// `count` copies, `stride` bytes apart.
+    #[inline(always)]
     pub fn repeat(self, count: usize, stride: isize) -> Shape {
+        match self {
+            _ if count == 1 => self,
+            _ if count == 0 || self.size() == 0 => Shape::Run(0),
+            Shape::Run(size) if stride == size as isize => Shape::Run(size * count),
+            _ => self.space_out(count, stride),
+        }
+    }
+
+    /// As [`repeat`](Self::repeat), for copies that do not form one run.
+    fn space_out(self, count: usize, stride: isize) -> Shape {
         let size = self.size() * count;
-        if size == 0 {
-            return Shape::Run(0);
-        }
-        if count == 1 {
-            return self;
-        }
         match self.branches() {
-            None if stride == self.size() as isize => Shape::Run(size),
             Some(Branches::Strided { item, count: inner, stride: step })
                 if step.checked_mul(*inner as isize) == Some(stride) =>
             {
@@ -133,11 +138,15 @@ impl Shape {
     /// The same for entries, none of which is empty. Their offsets may count from anywhere.
     pub fn of_entries(mut parts: Vec<Entry>) -> Placed {
         let Some(origin) = parts.first().map(|first| first.offset) else { return (0, Shape::Run(0)) };
-        parts.iter_mut().for_each(|part| part.offset -= origin);
+        let mut has_lists = false;
+        for part in &mut parts {
+            part.offset -= origin;
+            has_lists |= part.shape.inlined().is_some();
+        }
 
         // Equal blocks copy in a tighter loop than a list does, which a few merges do not make up for.
         let (count, unmerged) = (parts.len(), uniform(&parts));
-        let merged = merge(parts);
+        let merged = join_runs(if has_lists { open_lists(parts) } else { parts });
         let unmerged = unmerged.filter(|_| merged.len() * 4 > count);
         (origin, uniform(&merged).or(unmerged).unwrap_or_else(|| list(merged)))
     }
@@ -166,21 +175,25 @@ impl Shape {
     }
 }
 
-/// Opens short lists and joins the runs that touch.
-fn merge(mut parts: Vec<Entry>) -> Vec<Entry> {
-    if parts.iter().any(|part| part.shape.inlined().is_some()) {
-        for part in std::mem::take(&mut parts) {
-            let inside = |entry: &Entry| Entry {
-                shape: entry.shape.clone(),
-                offset: part.offset + entry.offset,
-                start: part.start + entry.start,
-            };
-            match part.shape.inlined() {
-                Some(entries) => parts.extend(entries.iter().map(inside)),
-                None => parts.push(part),
-            }
+/// Puts the entries of short lists in their place.
+fn open_lists(parts: Vec<Entry>) -> Vec<Entry> {
+    let mut opened = Vec::with_capacity(parts.len());
+    for part in parts {
+        let inside = |entry: &Entry| Entry {
+            shape: entry.shape.clone(),
+            offset: part.offset + entry.offset,
+            start: part.start + entry.start,
+        };
+        match part.shape.inlined() {
+            Some(entries) => opened.extend(entries.iter().map(inside)),
+            None => opened.push(part),
         }
     }
+    opened
+}
+
+/// Joins the runs that touch.
+fn join_runs(mut parts: Vec<Entry>) -> Vec<Entry> {
     parts.dedup_by(|next, last| match (&mut last.shape, &next.shape) {
         (Shape::Run(size), Shape::Run(more)) if last.offset + *size as isize == next.offset => {
             *size += more;

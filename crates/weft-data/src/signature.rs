@@ -44,12 +44,12 @@ impl Position {
 impl Signature {
     /// The signature of parts that follow each other, each with its packed bytes.
     pub fn sequence(parts: impl Iterator<Item = (Signature, usize)>) -> Signature {
-        let mut parts = parts.peekable();
-        // A rank whose share of an array is empty still has to know which reduction the others apply.
-        let if_empty = parts.peek().map_or(Signature::Uniform(Element::Byte), |part| part.0.clone());
-        let mut stretches: Vec<Stretch> = Vec::with_capacity(parts.size_hint().0.min(8));
-        let mut length = Position::default();
-        for (signature, bytes) in parts.filter(|part| part.1 > 0) {
+        let (mut stretches, mut length, mut first) = (Vec::<Stretch>::new(), Position::default(), None);
+        for (signature, bytes) in parts {
+            if bytes == 0 {
+                first = first.or(Some(signature));
+                continue;
+            }
             let period = signature.period();
             if !stretches.last().is_some_and(|last| last.signature.same(&signature)) {
                 stretches.push(Stretch { signature, start: length });
@@ -57,7 +57,8 @@ impl Signature {
             length = length.plus(period, bytes / period.bytes);
         }
         match &stretches[..] {
-            [] => if_empty,
+            // A rank whose share of an array is empty still has to know which reduction the others apply.
+            [] => first.unwrap_or(Signature::Uniform(Element::Byte)),
             [only] => only.signature.clone(),
             all => {
                 let depth = all.iter().fold(0, |depth, stretch| stretch.signature.depth().max(depth)) + 1;
