@@ -33,8 +33,10 @@ fn each_binding_on_each_abi() {
             succeed(compiler.arg(source("bindings.F90")), "");
             passes(&folder, "a.out");
         }
-        succeed(mpifort(&folder).args(["--abi", abi, "-O1"]).arg(source("sections.f90")), "");
-        passes(&folder, "a.out");
+        for program in ["sections.f90", "component.f90"] {
+            succeed(mpifort(&folder).args(["--abi", abi, "-O1"]).arg(source(program)), "");
+            passes(&folder, "a.out");
+        }
         let mut mpicc = Command::new(tool("mpicc"));
         succeed(mpicc.current_dir(&folder).args(["--abi", abi, "-c"]).arg(source("mixed.c")), "");
         succeed(mpifort(&folder).args(["--abi", abi, "mixed.o"]).arg(source("mixed.f")), "");
@@ -74,7 +76,13 @@ fn flang_builds_both_modules() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();
-    for words in [&["bindings.F90"][..], &["bindings.F90", "-DF08"], &["modern.f90"], &["sections.f90"]] {
+    for words in [
+        &["bindings.F90"][..],
+        &["bindings.F90", "-DF08"],
+        &["modern.f90"],
+        &["sections.f90"],
+        &["component.f90"],
+    ] {
         succeed(mpifort(&folder).env("WEFT_FC", flang).arg(source(words[0])).args(&words[1..]).arg("-w"), "");
         passes(&folder, "a.out");
     }

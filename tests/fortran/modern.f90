@@ -9,10 +9,6 @@ program modern
   integer(MPI_ADDRESS_KIND) :: places(1)
   integer, asynchronous :: sent(2), got(2)
   integer :: rank, ranks, small, combiner, as_integers(MPI_STATUS_SIZE)
-  type cell
-    integer :: charge, mass
-  end type
-  type(cell), asynchronous :: cells(2)
   class(*), allocatable :: anything
   call MPI_Init()
   call MPI_Comm_rank(comm=MPI_COMM_WORLD, rank=rank)
@@ -39,15 +35,6 @@ program modern
   counts = [1, 2, 3, 4]
   call MPI_Allreduce(MPI_IN_PLACE, counts(::2), 2, MPI_COUNT, MPI_SUM, MPI_COMM_WORLD)
   if (any(counts /= [ranks, 2, 3 * ranks, 4])) error stop 'sections'
-
-  ! gfortran passes a copy of an array's component, which a nonblocking call must not take for the array.
-  call MPI_Comm_set_errhandler(MPI_COMM_SELF, MPI_ERRORS_RETURN)
-  call MPI_Irecv(cells%mass, 2, MPI_INTEGER, 0, 7, MPI_COMM_SELF, requests(1), small)
-  if (small == MPI_SUCCESS) then
-    call MPI_Send(sent, 2, MPI_INTEGER, 0, 7, MPI_COMM_SELF)
-    call MPI_Wait(requests(1), MPI_STATUS_IGNORE)
-    if (any(cells%mass /= sent)) error stop 'components'
-  end if
 
   call MPI_Sizeof(cmplx(1, 2, selected_real_kind(18)), small)
   call MPI_Type_create_f90_complex(18, MPI_UNDEFINED, huge_type)

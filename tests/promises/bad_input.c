@@ -103,3 +103,16 @@ TEST(one_set_of_blocks_for_sending_and_receiving) {
           "MPI_IN_PLACE");
   CHECK(!MPI_Alltoallv(in, &zero, &zero, MPI_INT, in, &zero, &zero, MPI_INT, MPI_COMM_SELF));
 }
+
+TEST(a_message_outlasts_a_bad_receive_but_not_a_good_one) {
+  MPI_Message message, stale;
+  forgive();
+  out[0] = 17;
+  MPI_Send(out, 1, MPI_INT, 0, 0, MPI_COMM_SELF);
+  MPI_Mprobe(0, 0, MPI_COMM_SELF, &message, MPI_STATUS_IGNORE);
+  stale = message;
+  REFUSED(MPI_Mrecv(in, -1, MPI_INT, &message, MPI_STATUS_IGNORE), MPI_ERR_COUNT, "count is -1");
+  MPI_Mrecv(in, 1, MPI_INT, &message, MPI_STATUS_IGNORE);
+  CHECK(in[0] == 17 && message == MPI_MESSAGE_NULL);
+  REFUSED(MPI_Mrecv(in, 1, MPI_INT, &stale, MPI_STATUS_IGNORE), MPI_ERR_REQUEST, "freed");
+}

@@ -35,7 +35,8 @@ TEST(unexpected_messages_are_counted) {
   MPI_T_pvar_handle_alloc(session, index, NULL, &handle, &count);
   CHECK_EQ(MPI_T_pvar_start(session, MPI_T_PVAR_ALL_HANDLES), MPI_SUCCESS);
   for (int tag = 0; tag < 3; tag++) MPI_Send(NULL, 0, MPI_INT, 0, tag, MPI_COMM_SELF);
-  MPI_Probe(0, 2, MPI_COMM_SELF, MPI_STATUS_IGNORE);
+  /* A probe that names its source may leave the message on the link. */
+  MPI_Probe(MPI_ANY_SOURCE, 2, MPI_COMM_SELF, MPI_STATUS_IGNORE);
   MPI_T_pvar_read(session, handle, &waiting);
   for (int tag = 0; tag < 3; tag++) MPI_Recv(NULL, 0, MPI_INT, 0, tag, MPI_COMM_SELF, MPI_STATUS_IGNORE);
   MPI_T_pvar_read(session, handle, &left);

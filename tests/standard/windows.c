@@ -165,3 +165,30 @@ TEST(a_rank_that_only_polls_its_window_serves_the_others) {
     close_window(&window);
   }
 }
+
+/* A library may give a new window what a freed one had. */
+TEST(locks_exclude_in_windows_that_come_and_go) {
+  enum { OPEN = 10 };
+  MPI_Comm comms[3] = {WORLD};
+  MPI_Comm_split(WORLD, 0, -rank, &comms[1]), MPI_Comm_split(WORLD, rank % 2, 0, &comms[2]);
+  for (int round = 0; round < 6; round++) {
+    int counters[OPEN] = {0}, value;
+    MPI_Win wins[OPEN];
+    for (int i = 0; i < OPEN; i++)
+      MPI_Win_create(&counters[i], sizeof(int), 1, MPI_INFO_NULL, comms[(i + round) % 3], &wins[i]);
+    /* Holding all the locks at once would hang if two windows had the same. */
+    for (int i = 0; i < OPEN; i++) {
+      MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, wins[i]);
+      MPI_Get(&value, 1, MPI_INT, 0, 0, 1, MPI_INT, wins[i]), MPI_Win_flush(0, wins[i]);
+      value++;
+      MPI_Put(&value, 1, MPI_INT, 0, 0, 1, MPI_INT, wins[i]), MPI_Win_flush(0, wins[i]);
+    }
+    for (int i = 0; i < OPEN; i++) MPI_Win_unlock(0, wins[i]);
+    for (int i = 0; i < OPEN; i++) {
+      MPI_Comm comm = comms[(i + round) % 3];
+      MPI_Win_free(&wins[i]);
+      CHECK_EQ(counters[i], rank_in(comm) == 0 ? size_of(comm) : 0);
+    }
+  }
+  MPI_Comm_free(&comms[1]), MPI_Comm_free(&comms[2]);
+}

@@ -61,6 +61,29 @@ impl<'a> Buffer<'a> {
         self.region().write(offset, data)
     }
 
+    /// Whether it is host memory with room for `len` packed bytes.
+    #[inline(always)]
+    pub(crate) fn takes(&self, len: usize) -> bool {
+        !self.is_on_gpu && len <= self.bytes()
+    }
+
+    /// Stores data that has come from another rank.
+    ///
+    /// # Safety
+    /// The buffer [`takes`](Self::takes) it.
+    #[inline(always)]
+    pub(crate) unsafe fn fill(&self, data: &[u8]) {
+        // SAFETY: the caller's contract.
+        unsafe {
+            match self.layout.dense(self.count) {
+                Some(start) => {
+                    copy::between_cores(data.as_ptr(), self.base.wrapping_offset(start), data.len())
+                }
+                None => scatter(self.layout, self.base, 0, data),
+            }
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn region(&self) -> Region {
         let plain = self.plain();
@@ -161,7 +184,8 @@ impl Indirect {
 ///
 /// # Safety
 /// As for [`Layout::unpack`].
-pub(crate) unsafe fn scatter(layout: &Layout, base: *mut u8, offset: usize, data: &[u8]) {
+#[inline(never)]
+unsafe fn scatter(layout: &Layout, base: *mut u8, offset: usize, data: &[u8]) {
     // The data is usually in another core's cache, and scattering reads it too slowly for
     // the processor to fetch far ahead by itself.
     const PIECE: usize = 2 << 10;

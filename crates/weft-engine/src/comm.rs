@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rustc_hash::FxHashMap;
 
+use crate::protocol::ANY_PEER;
 use crate::{Error, Group, PeerId};
 
 /// Context ids take this many bits of a header. A communicator's id is a multiple of four. It carries
@@ -170,6 +171,12 @@ impl Comm {
     pub(crate) fn route(&self, rank: u32) -> Route {
         let context = self.contexts[(self.remote_start + rank) as usize].load(Relaxed);
         Route { peer: self.remote.peer(rank), context }
+    }
+
+    /// Where messages from rank `from` arrive. `None` is any rank.
+    #[inline(always)]
+    pub(crate) fn source(&self, from: Option<u32>) -> Route {
+        Route { peer: from.map_or(ANY_PEER, |rank| self.remote.peer(rank)), context: self.context }
     }
 
     /// The route to a rank of a plan, in which the remote group's ranks follow the local ones.

@@ -17,7 +17,7 @@ impl Level {
     pub const ALL: [Self; 4] = [
         Self {
             name: "unexpected_messages",
-            help: "Messages that have arrived before their receive.",
+            help: "Messages that were taken off the link before their receive.",
             read: |core| core.arrivals.len(),
         },
         Self {

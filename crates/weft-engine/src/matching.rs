@@ -156,8 +156,16 @@ impl Queue {
     }
 
     /// The oldest entry that matches.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, context: u32, tag: i32) -> Option<Entry> {
+        if self.indexed == 0 && self.recent.front()?.matches(context, tag) {
+            return self.recent.front().copied();
+        }
+        self.find_deep(context, tag)
+    }
+
+    #[inline(never)]
+    fn find_deep(&mut self, context: u32, tag: i32) -> Option<Entry> {
         match self.locate(context, tag)? {
             Position::Recent(at) => Some(self.recent[at]),
             Position::Indexed(slot) => Some(self.index.as_ref()?.slots[slot as usize].entry),

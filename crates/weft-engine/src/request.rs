@@ -88,6 +88,37 @@ pub(crate) enum Owner {
     Collective(RequestId),
 }
 
+/// How the receiver of an offer may get at the sender's data.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Lent {
+    /// Only as frames.
+    #[default]
+    No,
+    /// It may read at this address: in the sender's shared heap if that holds it, or else through the kernel.
+    At(u64),
+    /// An RDMA network can move it.
+    OnFabric,
+}
+
+impl Lent {
+    /// Its word in an offer.
+    pub fn to_bits(self) -> u64 {
+        match self {
+            Self::No => 0,
+            Self::At(address) => address,
+            Self::OnFabric => u64::MAX,
+        }
+    }
+
+    pub fn from_bits(bits: u64) -> Self {
+        match bits {
+            0 => Self::No,
+            u64::MAX => Self::OnFabric,
+            address => Self::At(address),
+        }
+    }
+}
+
 /// The state of a message that takes more than one frame.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Transfer {
@@ -96,8 +127,7 @@ pub(crate) struct Transfer {
     pub end: usize,
     /// The request on the other side of a rendezvous.
     pub partner: u32,
-    /// The address of the sender's data if the receiver may read it there, or else 0.
-    pub lent: u64,
+    pub lent: Lent,
     /// No data has come since the link was last serviced.
     pub stalled: bool,
     /// The send goes by rendezvous whatever its size.

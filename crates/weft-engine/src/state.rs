@@ -16,7 +16,7 @@ use crate::matching::Queue;
 use crate::protocol::{ANY_PEER, Arrival, BURST, Heaps, Peers, is_access};
 use crate::request::{Phase, Requests};
 use crate::watch::Watch;
-use crate::window::{Exposed, Pins};
+use crate::window::{Exposed, Pins, SpareLocks};
 use crate::{Error, PeerId, RequestId};
 
 /// What a frame counts for in a burst, besides its payload.
@@ -33,6 +33,8 @@ pub struct Core {
     pub(crate) peers: Peers,
     /// The peers from this id on belong to other jobs.
     pub(crate) job_size: u32,
+    /// Ranks outnumber cores.
+    pub(crate) crowded: bool,
     pub(crate) requests: Requests,
     /// Receives that name no source.
     pub(crate) any_source: Queue,
@@ -51,6 +53,7 @@ pub struct Core {
     pub(crate) windows: Slab<Exposed>,
     pub(crate) served_windows: usize,
     pub(crate) pins: Pins,
+    pub(crate) spare_locks: SpareLocks,
     /// The peers at which an access may not have taken effect yet.
     pub(crate) unflushed: Vec<PeerId>,
     /// Where a frame with several parts is put together, and where the reply to an access is.
@@ -89,12 +92,14 @@ impl Core {
             windows: Slab::new(),
             served_windows: 0,
             pins: Pins::default(),
+            spare_locks: SpareLocks::default(),
             unflushed: Vec::new(),
             frame: Vec::new(),
             access_reply: Vec::new(),
             contexts: Contexts::default(),
             executor: Executor::new(crowded, job_size),
             job_size,
+            crowded,
             devices: Devices::new(me),
             helper,
             sleepers: Vec::new(),
@@ -137,7 +142,7 @@ impl Core {
                 break;
             }
         }
-        if self.frames >= FRAMES_PER_SERVICE {
+        if self.is_service_due() {
             self.service();
         }
         weight != 0
@@ -168,6 +173,11 @@ impl Core {
             self.stir();
         }
         moved
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_service_due(&self) -> bool {
+        self.frames >= FRAMES_PER_SERVICE
     }
 
     /// Has the link serviced once the present burst of frames has been handled.

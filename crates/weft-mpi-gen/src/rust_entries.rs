@@ -23,6 +23,7 @@ pub fn rust_entries() -> String {
     let frame =
         |path: &str, name: &str| format!("(Entry::new({path} as *const ()), {}),\n", number(&names, name));
     let mut frames = join(&functions, "", |function| frame(&function.name, &function.name));
+    text += &fortran::rust_entries(&names, |path, name| frames += &frame(path, name));
     for abi in Abi::ALL {
         let (mut entries, mut table, mut diversions) = (String::new(), Vec::new(), String::new());
         let module = abi.name();
@@ -48,8 +49,7 @@ pub fn rust_entries() -> String {
         );
     }
     text += &format!("const NAME_COUNT: usize = {};\n", names.len());
-    text += &format!("static FRAMES: [(Entry, u16); {}] = [\n{frames}];\n", frames.lines().count());
-    text + &fortran::rust_entries(&names)
+    text + &format!("static FRAMES: [(Entry, u16); {}] = [\n{frames}];\n", frames.lines().count())
 }
 
 /// The names of functions and parameters, sorted. Calls and arguments carry a position in this list,
@@ -72,7 +72,9 @@ fn words(function: &Function) -> impl Iterator<Item = (usize, &Parameter)> {
     function.parameters.iter().filter(|parameter| parameter.kind != Kind::Varargs).enumerate()
 }
 
-fn body(function: &Function, names: &[String]) -> String {
+/// An expression over a constant or variable `call` and the words `a0`, `a1` and so on. Each use needs its own
+/// copy of the text: the compiler does not inline what catches the panics of a closure that has several callers.
+pub fn body(function: &Function, names: &[String]) -> String {
     let work = invocation(function, &function.target, names);
     let owner = words(function).find_map(|(i, parameter)| match (parameter.kind, parameter.shape) {
         (Kind::Handle("comm"), Shape::Value) => Some(format!("Owner::Comm(a{i})")),
@@ -91,7 +93,7 @@ fn body(function: &Function, names: &[String]) -> String {
     }
 }
 
-/// The function that the entry points call, unless they are C's and hot.
+/// The function that the entry points call, unless they are hot.
 fn shared(function: &Function, names: &[String]) -> String {
     let parameters = join(words(function), "", |(i, _)| format!(", a{i}: usize"));
     let (name, body) = (&function.name, body(function, names));

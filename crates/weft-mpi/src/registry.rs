@@ -1,16 +1,17 @@
 //! From handles to objects, with no lock and without ever following a value that the program gave.
 //!
 //! A handle made at run time is an [`Id`], the same 32 bits in every ABI and in Fortran. A predefined
-//! one is whatever the ABI says, an address in Open MPI's case, and a hash table gives its `Id`.
+//! one is whatever the ABI says, an address in Open MPI's case, and a hash table gives its `Id`. The standard
+//! ABI's are small numbers, which index a plain table.
 
 use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock};
 use std::{mem, ptr};
 
-use parking_lot::Mutex;
+use weft_host::lock::BiasedLock;
 
 use crate::abi::{Abi, Kind, Named, PREDEFINED};
 
@@ -155,9 +156,24 @@ fn bucket(abi: Abi, kind: Kind, word: usize) -> Result<&'static Bucket, &'static
 #[inline(always)]
 fn collided() {}
 
+/// For each of the standard ABI's handles, its kind and its position in `PREDEFINED`.
+static STANDARD: [[u8; 2]; 1024] = {
+    let (mut table, mut index) = ([[0; 2]; 1024], 0);
+    while index < PREDEFINED.len() {
+        if let Some(integer) = PREDEFINED[index].integers[Abi::Standard as usize] {
+            table[integer as usize] = [PREDEFINED[index].kind as u8, index as u8];
+        }
+        index += 1;
+    }
+    table
+};
+
 /// Where a handle is in `PREDEFINED`.
 #[inline(always)]
 fn position(abi: Abi, kind: Kind, word: usize) -> Option<u8> {
+    if abi == Abi::Standard {
+        return STANDARD.get(word).filter(|found| found[0] == kind as u8).map(|found| found[1]);
+    }
     bucket(abi, kind, word).ok().map(|bucket| bucket.index.load(Relaxed))
 }
 
@@ -181,7 +197,7 @@ pub trait Object: Send + Sync + Sized + 'static {
 /// The start of every entry, whatever its kind.
 struct Header {
     id: Id,
-    /// How many times the program has yet to free the handle. Each holds a strong count.
+    /// How many times the program has yet to free the handle. Together they hold one strong count.
     users: AtomicU32,
 }
 
@@ -189,7 +205,6 @@ struct Header {
 #[repr(C)]
 pub struct Entry<T> {
     header: Header,
-    this: Weak<Entry<T>>,
     value: T,
 }
 
@@ -210,8 +225,8 @@ struct Vacancies {
     unused: usize,
 }
 
-static VACANCIES: Mutex<Vacancies> =
-    Mutex::new(Vacancies { freed: VecDeque::new(), unused: PREDEFINED.len() });
+static VACANCIES: LazyLock<BiasedLock<Vacancies>> =
+    LazyLock::new(|| BiasedLock::new(Vacancies { freed: VecDeque::new(), unused: PREDEFINED.len() }));
 
 #[inline(always)]
 fn slot(number: usize) -> Option<&'static AtomicPtr<Header>> {
@@ -240,6 +255,7 @@ fn vacancy(kind: Kind) -> Option<Id> {
 
 impl<T: Object> Entry<T> {
     /// Gives `value` a new handle with one user, unless the registry is full.
+    #[inline(always)]
     pub fn create(value: T) -> Option<Ref<T>> {
         Some(Entry::place(vacancy(T::KIND)?, value))
     }
@@ -249,10 +265,12 @@ impl<T: Object> Entry<T> {
         Entry::place(Id::named(name), value)
     }
 
+    #[inline(always)]
     fn place(id: Id, value: T) -> Ref<T> {
         assert!(id.is(T::KIND));
         let header = Header { id, users: AtomicU32::new(1) };
-        let entry = Arc::into_raw(Arc::new_cyclic(|this| Entry { header, this: this.clone(), value }));
+        let entry = Arc::into_raw(Arc::new(Entry { header, value }));
+        entry.expose_provenance();
         slot(id.slot()).expect("its chunk exists").store(entry.cast_mut().cast(), Release);
         // SAFETY: the one user's strong count keeps it alive.
         unsafe { &*entry }
@@ -261,8 +279,10 @@ impl<T: Object> Entry<T> {
     /// The entry that a handle of the program's refers to.
     #[inline(always)]
     pub fn from_word(abi: Abi, word: usize) -> Option<Ref<T>> {
-        if Id::payload(T::KIND, word).is_some() {
-            return Entry::find(Id(word as u32));
+        let is_made =
+            if abi == Abi::Standard { word >= STANDARD.len() } else { Id::payload(T::KIND, word).is_some() };
+        if is_made {
+            return Id::payload(T::KIND, word).and_then(|_| Entry::find(Id(word as u32)));
         }
         let header = FIRST[usize::from(position(abi, T::KIND, word)?)].load(Acquire);
         // SAFETY: a predefined slot is empty or holds, for ever, an entry of the slot's kind.
@@ -299,13 +319,21 @@ impl<T: Object> Entry<T> {
 
     /// Keeps the object alive, though the program may free its handle.
     pub fn hold(&self) -> Arc<Entry<T>> {
-        self.this.upgrade().expect("a reference to it exists")
+        // SAFETY: every entry is in an `Arc`, which is alive while a reference to the entry is.
+        unsafe {
+            Arc::increment_strong_count(self.as_raw());
+            Arc::from_raw(self.as_raw())
+        }
+    }
+
+    /// What `Arc::into_raw` gave for it.
+    fn as_raw(&self) -> *const Entry<T> {
+        ptr::with_exposed_provenance(ptr::from_ref(self).addr())
     }
 
     /// Adds a user, who will free the handle.
     pub fn share(&self) -> Id {
-        if !self.is_predefined() {
-            self.header.users.fetch_add(1, Relaxed);
+        if !self.is_predefined() && self.header.users.fetch_add(1, Relaxed) == 0 {
             mem::forget(self.hold());
         }
         self.id()
@@ -313,12 +341,11 @@ impl<T: Object> Entry<T> {
 
     /// Removes a user of handle `id`. Predefined handles are not counted.
     pub fn release(id: Id) {
-        let Some(entry) = Entry::<T>::find(id).filter(|entry| !entry.is_predefined()).map(Entry::hold) else {
-            return;
-        };
-        if entry.header.users.fetch_update(AcqRel, Acquire, |users| users.checked_sub(1)).is_ok() {
-            // SAFETY: that user held a strong count, and `entry` holds another.
-            unsafe { Arc::decrement_strong_count(Arc::as_ptr(&entry)) }
+        let Some(entry) = Entry::<T>::find(id).filter(|entry| !entry.is_predefined()) else { return };
+        let raw = entry.as_raw();
+        if entry.header.users.fetch_update(AcqRel, Acquire, |users| users.checked_sub(1)) == Ok(1) {
+            // SAFETY: that was the last of the users, who held a strong count.
+            unsafe { Arc::decrement_strong_count(raw) }
         }
     }
 

@@ -24,6 +24,7 @@ pub fn wrappers(weft: &Library, tally: &mut Tally) -> Result<()> {
         ("mpif90.mpich", "mpi", "bindings.F90"),
         ("mpif90.mpich", "mpi_f08", "bindings.F90 -DF08"),
         ("mpif90.mpich", "array sections", "sections.f90"),
+        ("mpif90.mpich", "components of arrays", "component.f90"),
         ("mpif90.openmpi", "mpif.h", "bindings.F90 -DMPIF"),
         ("mpif90.openmpi", "mpi", "bindings.F90"),
         ("mpif90.openmpi", "mpi_f08", "bindings.F90 -DF08"),

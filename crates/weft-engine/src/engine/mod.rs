@@ -13,6 +13,7 @@ use weft_host::settings::Settings;
 use weft_link::{AnyLink, Link};
 
 pub(crate) use self::luck::Luck;
+use crate::comm::Route;
 use crate::device;
 use crate::helper::Helper;
 use crate::protocol::{Envelope, Sender};
@@ -144,35 +145,23 @@ impl Engine {
     /// Waits for a message from rank `from` with `tag`. `None` matches any.
     #[inline(always)]
     pub fn receive(&self, comm: &Comm, from: Option<u32>, tag: Option<i32>, into: Buffer) -> Outcome {
-        let mut core = self.visit();
-        if let Some(status) =
-            from.and_then(|from| core.receive_at_once(comm, from, tag, into, self.patience()))
-        {
+        let (route, mut core) = (comm.source(from), self.visit());
+        if let Some(status) = core.receive_at_once(route, tag, &into, self.patience()) {
             return Outcome { status, ..Outcome::default() };
         }
         drop(core);
-        self.receive_by_request(comm, from, tag, into)
+        self.await_message(route, tag, into)
     }
 
     #[inline(never)]
-    fn receive_by_request(&self, comm: &Comm, from: Option<u32>, tag: Option<i32>, into: Buffer) -> Outcome {
-        if let Some(from) = from.filter(|_| into.plain().is_none())
-            && let Some(status) = self.visit().receive_scattered(comm, from, tag, into, self.patience())
-        {
-            return Outcome { status, ..Outcome::default() };
-        }
+    fn await_message(&self, route: Route, tag: Option<i32>, into: Buffer) -> Outcome {
         let mut core = self.lock();
-        if let Some(status) = from.and_then(|from| core.receive_arrived(comm, from, tag, into)) {
-            return Outcome { status, ..Outcome::default() };
-        }
-        let mut spins = 0..luck::SPINS;
-        if let Some(from) = from.filter(|_| self.crowded && core.luck.tries())
-            && let Some(status) = core.receive_at_once(comm, from, tag, into, || spins.next().is_some())
+        if self.crowded
+            && let Some(status) = core.receive_with_luck(route, tag, into)
         {
-            core.luck.hit();
             return Outcome { status, ..Outcome::default() };
         }
-        let posted = core.receive_buffer(comm, from, tag, into, 0);
+        let posted = core.receive_buffer(route, tag, into, 0);
         drop(core);
         posted.map_or_else(
             |error| Outcome { error: Some(error.into()), ..Outcome::default() },

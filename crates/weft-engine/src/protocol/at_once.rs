@@ -1,53 +1,90 @@
-//! Receiving a short message straight from the link, with no request and no matching queue.
+//! Receiving a whole message with no request: straight from the link, or from where it was parked.
 
-use weft_link::Link;
+use weft_link::{AnyLink, Frame, Link};
 
-use super::frame::{header, kind};
-use super::receive::{Body, source};
+use super::ANY_PEER;
+use super::arrival::{Body, Message};
+use super::frame::whole_message;
 use crate::comm::Route;
 use crate::matching::ANY_TAG;
-use crate::{Buffer, Comm, Core, Status};
+use crate::{Buffer, Core, Status};
 
 impl Core {
-    /// Receives a short message with no request, as [`take_at_once`](Self::take_at_once) does.
+    /// Receives a message that has arrived whole, or does so while `is_patient` holds.
     #[inline(always)]
     pub(crate) fn receive_at_once(
         &mut self,
-        comm: &Comm,
-        from: u32,
+        route: Route,
         tag: Option<i32>,
-        into: Buffer,
+        into: &Buffer,
         is_patient: impl FnMut() -> bool,
     ) -> Option<Status> {
-        let start = into.plain().filter(|_| self.requests.pending == 0)?;
-        let fits = |status: Status| status.bytes <= into.bytes();
-        self.take_at_once(source(comm, Some(from)), tag, fits, is_patient, |data| {
-            // SAFETY: the data fits the buffer.
-            unsafe { weft_host::copy::between_cores(data.as_ptr(), start, data.len()) }
-        })
+        match self.peers.get_mut(route.peer) {
+            Some(peer) if peer.unexpected.is_empty() => self.receive_next(
+                #[inline(always)]
+                |link| link.receive_from(route.peer),
+                (route.context, tag),
+                into,
+                is_patient,
+            ),
+            _ => self.receive_searching(route, tag, into, is_patient),
+        }
     }
 
-    /// Receives with no request a message that has arrived whole, such as one that a probe has found.
-    #[inline]
-    pub(crate) fn receive_arrived(
+    #[inline(always)]
+    fn receive_next(
         &mut self,
-        comm: &Comm,
-        from: u32,
-        tag: Option<i32>,
-        into: Buffer,
+        poll: impl Fn(&mut AnyLink) -> Option<Frame>,
+        (context, tag): (u32, Option<i32>),
+        into: &Buffer,
+        is_patient: impl FnMut() -> bool,
     ) -> Option<Status> {
-        let (Route { peer, context }, tag) = (source(comm, Some(from)), tag.unwrap_or(ANY_TAG));
-        let queue = &mut self.peers.get_mut(peer)?.unexpected;
-        let id = queue.find(context, tag)?.id as usize;
-        let (start, arrival) = (into.plain()?, &self.arrivals[id]);
-        let Body::Data(data) = &arrival.body else { return None };
-        if arrival.is_void || data.len() != arrival.status.bytes || data.len() > into.bytes() {
+        if self.requests.pending > 0 {
             return None;
         }
-        // SAFETY: the data fits the buffer.
-        unsafe { weft_host::copy::between_cores(data.as_ptr(), start, data.len()) };
-        queue.take(context, tag);
-        let status = self.arrivals.remove(id).status;
+        let frame = self.await_frame(poll, is_patient)?;
+        let status = whole_message(&frame, context, tag).filter(|status| into.takes(status.bytes))?;
+        // SAFETY: the buffer takes the payload, which is not kept.
+        unsafe { into.fill(frame.payload()) };
+        self.dismiss(frame);
+        Some(status)
+    }
+
+    /// A parked message that matches is older than any on the link.
+    #[inline(never)]
+    fn receive_searching(
+        &mut self,
+        route: Route,
+        tag: Option<i32>,
+        into: &Buffer,
+        is_patient: impl FnMut() -> bool,
+    ) -> Option<Status> {
+        let wanted = tag.unwrap_or(ANY_TAG);
+        if let Some((peer, entry)) = self.find_arrival(route, wanted) {
+            let status = self.receive_whole(&Message(entry.id), *into)?;
+            self.peers[peer].unexpected.take(route.context, wanted);
+            return Some(status);
+        }
+        // One busy sender must not keep those that have yet to connect from being heard.
+        if route.peer != ANY_PEER || self.is_service_due() {
+            return None;
+        }
+        self.receive_next(Link::receive, (route.context, tag), into, is_patient).inspect(|_| self.frames += 1)
+    }
+
+    /// Receives a claimed message if all of it is here, and it needs only to be copied. It is then gone.
+    #[inline]
+    pub fn receive_whole(&mut self, message: &Message, into: Buffer) -> Option<Status> {
+        let arrival = &self.arrivals[message.0 as usize];
+        let (peer, status, Body::Data(data)) = (arrival.peer, arrival.status, &arrival.body) else {
+            return None;
+        };
+        if arrival.is_void || data.len() != status.bytes || !into.takes(data.len()) {
+            return None;
+        }
+        // SAFETY: the buffer takes the data.
+        unsafe { into.fill(data) };
+        self.arrivals.remove(message.0 as usize);
         self.repay(peer, status.bytes);
         Some(status)
     }
@@ -60,30 +97,42 @@ impl Core {
         Route { peer, context }: Route,
         tag: Option<i32>,
         fits: impl FnOnce(Status) -> bool,
-        mut is_patient: impl FnMut() -> bool,
+        is_patient: impl FnMut() -> bool,
         store: impl FnOnce(&[u8]),
     ) -> Option<Status> {
         if !self.peers.get_mut(peer)?.unexpected.is_empty() {
             return None;
         }
-        let frame = loop {
-            match self.link.receive_from(peer) {
-                Some(frame) => break frame,
-                None if is_patient() => std::hint::spin_loop(),
-                None => return None,
-            }
-        };
-        let [word, source, sent_tag] = frame.header;
-        let status = Status { source, tag: sent_tag as i32, bytes: frame.bytes(), cancelled: false };
-        let matches =
-            word == header(kind::WHOLE, context, 0, 0)[0] && tag.is_none_or(|tag| tag == status.tag);
-        if !matches || !fits(status) {
-            return None;
-        }
-        // SAFETY: the payload is not kept, and the frame is released after.
+        let frame = self.await_frame(
+            #[inline(always)]
+            |link| link.receive_from(peer),
+            is_patient,
+        )?;
+        let status = whole_message(&frame, context, tag).filter(|&status| fits(status))?;
+        // SAFETY: the payload is not kept.
         store(unsafe { frame.payload() });
-        self.link.release(peer);
-        self.repay(peer, status.bytes);
+        self.dismiss(frame);
         Some(status)
+    }
+
+    #[inline(always)]
+    fn await_frame(
+        &mut self,
+        poll: impl Fn(&mut AnyLink) -> Option<Frame>,
+        mut is_patient: impl FnMut() -> bool,
+    ) -> Option<Frame> {
+        loop {
+            match poll(&mut self.link) {
+                None if is_patient() => std::hint::spin_loop(),
+                frame => return frame,
+            }
+        }
+    }
+
+    /// Lets go of a message that has been stored.
+    #[inline(always)]
+    fn dismiss(&mut self, frame: Frame) {
+        self.link.release(frame.peer);
+        self.repay(frame.peer, frame.bytes());
     }
 }

@@ -2,6 +2,7 @@
 
 use weft_link::{Frame, Header};
 
+use crate::Status;
 use crate::comm::CONTEXT_BITS;
 
 /// The top byte of a header's first word. In an envelope the rest of the header is the context, the
@@ -66,6 +67,15 @@ pub fn split(word: u32) -> (u32, u32) {
 #[inline(always)]
 pub fn is_access(frame: &Frame) -> bool {
     matches!(split(frame.header[0]).0, kind::ACCESS..=kind::GET)
+}
+
+/// The frame's envelope, if it is a whole message with this context and tag. `None` is any tag.
+#[inline(always)]
+pub fn whole_message(frame: &Frame, context: u32, tag: Option<i32>) -> Option<Status> {
+    let [word, source, sent_tag] = frame.header;
+    let status = Status { source, tag: sent_tag as i32, bytes: frame.bytes(), cancelled: false };
+    (word == header(kind::WHOLE, context, 0, 0)[0] && tag.is_none_or(|tag| tag == status.tag))
+        .then_some(status)
 }
 
 /// A payload of numbers.

@@ -1,11 +1,9 @@
-//! Messages whose data is not one run of memory, and so is gathered by its sender and scattered by its receiver.
+//! Messages whose data is not one run of memory, and so is gathered by its sender.
 
 use weft_link::FRAME;
 
-use super::receive::source;
 use super::send::Envelope;
-use crate::buffer::scatter;
-use crate::{Buffer, Comm, Core, Status};
+use crate::{Buffer, Core};
 
 /// The longest piece that is gathered before it is sent. It stays in the first-level cache meanwhile.
 pub(super) const LONGEST: usize = 32 << 10;
@@ -29,23 +27,5 @@ impl Core {
         let sent = data.read(0, packed).is_ok() && self.send_at_once(envelope, packed);
         self.bounce = bounce;
         sent
-    }
-
-    /// As [`receive_at_once`](Self::receive_at_once), for the buffers that it leaves.
-    pub(crate) fn receive_scattered(
-        &mut self,
-        comm: &Comm,
-        from: u32,
-        tag: Option<i32>,
-        into: Buffer,
-        is_patient: impl FnMut() -> bool,
-    ) -> Option<Status> {
-        if into.is_on_gpu || self.requests.pending > 0 {
-            return None;
-        }
-        let fits = |status: Status| status.bytes <= into.bytes();
-        // SAFETY: the data fits the buffer.
-        let store = |data: &[u8]| unsafe { scatter(into.layout, into.base, 0, data) };
-        self.take_at_once(source(comm, Some(from)), tag, fits, is_patient, store)
     }
 }

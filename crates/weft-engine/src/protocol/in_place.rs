@@ -16,10 +16,10 @@ use weft_link::Link;
 use weft_machine::Machine;
 
 use super::EAGER;
+use super::arrival::Body;
 use super::frame::{decode, encode, header, kind};
-use super::receive::Body;
 use crate::buffer::{Region, bytes_at};
-use crate::request::Transfer;
+use crate::request::{Lent, Transfer};
 use crate::{Core, PeerId, RequestId};
 
 /// From this length one copy wins back the time of the answers that each side must wait for.
@@ -173,7 +173,9 @@ impl Core {
     fn copy_out(&mut self, id: u32) -> Option<()> {
         let arrival = self.arrivals.get(id as usize)?;
         let (peer, len) = (arrival.peer, arrival.status.bytes);
-        let Body::Offer { send, lent, is_eager: true, .. } = arrival.body else { return None };
+        let Body::Offer { send, lent: Lent::At(lent), is_eager: true, .. } = arrival.body else {
+            return None;
+        };
         // SAFETY: the sender leaves its buffer alone until it is released.
         let data = unsafe { bytes_at(self.heaps.find(peer, lent, len)?, len) };
         self.fill_offer(peer, send, Some(id), data);
@@ -184,7 +186,8 @@ impl Core {
     pub(super) fn accept_in_place(&mut self, id: RequestId) -> bool {
         let request = &self.requests[id];
         let (peer, Transfer { end: len, partner: send, lent, .. }) = (request.route.peer, request.transfer);
-        let Some(source) = self.heaps.find(peer, lent, len) else { return false };
+        let Lent::At(address) = lent else { return false };
+        let Some(source) = self.heaps.find(peer, address, len) else { return false };
         // SAFETY: the sender leaves its buffer alone until it is released.
         let data = unsafe { bytes_at(source, len) };
         let mut read = len;

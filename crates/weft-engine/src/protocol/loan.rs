@@ -9,11 +9,9 @@ use weft_link::fabric::{self, Loan};
 
 use super::frame::{encode, header, kind};
 use crate::buffer::Region;
-use crate::request::Transfer;
+use crate::request::{Lent, Transfer};
 use crate::{Core, PeerId, RequestId};
 
-/// In place of an offer's lent address.
-pub const ON_FABRIC: u64 = u64::MAX;
 /// Added to the receive that an `ACCEPT` names.
 const EXPECTED: u32 = 1 << 31;
 
@@ -44,7 +42,7 @@ impl Region {
 }
 
 impl Core {
-    /// Whether a send of this data to `peer` should offer it [`ON_FABRIC`].
+    /// Whether a send of this data to `peer` should offer it on the fabric.
     #[inline]
     pub(super) fn lends_on_fabric(&mut self, peer: PeerId, data: &Region) -> bool {
         self.link
@@ -55,7 +53,7 @@ impl Core {
     /// Accepts an offer that was made on the fabric, if the receive's buffer suits that.
     pub(super) fn accept_on_fabric(&mut self, id: RequestId) -> bool {
         let request = &mut self.requests[id];
-        request.transfer.lent = 0;
+        request.transfer.lent = Lent::No;
         let (peer, Transfer { partner: send, end, .. }) = (request.route.peer, request.transfer);
         let into = request.region.loan(end).filter(|_| request.fold.is_none());
         let is_expected = self.link.fabric(Some(peer)).zip(into).is_some_and(|(fabric, into)| {
@@ -72,7 +70,7 @@ impl Core {
     /// Lends the data of a send that was offered on the fabric, if that is how it was accepted.
     pub(super) fn send_on_fabric(&mut self, peer: PeerId, id: RequestId) -> bool {
         let request = &mut self.requests[id];
-        request.transfer.lent = 0;
+        request.transfer.lent = Lent::No;
         let Transfer { partner: receive, end, .. } = request.transfer;
         if receive & EXPECTED != 0 {
             let (fabric, data) =

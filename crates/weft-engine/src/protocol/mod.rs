@@ -11,8 +11,10 @@
 //! A nonblocking sender may go away and compute, so its offer also lends its buffer. If chunks stop
 //! coming, the receiver reads the rest from the back, and ends the loan with `Release`.
 
+mod arrival;
 mod at_once;
 mod direct;
+mod dispatch;
 mod frame;
 mod gathered;
 mod in_place;
@@ -22,11 +24,11 @@ mod receive;
 mod rendezvous;
 mod send;
 
+pub(crate) use arrival::Arrival;
+pub use arrival::Message;
 pub(crate) use frame::{decode, encode, header, is_access, kind, split};
 pub(crate) use in_place::Heaps;
 pub(crate) use peer::{Peers, cost};
-pub(crate) use receive::Arrival;
-pub use receive::Message;
 pub use send::Mode;
 pub(crate) use send::{Envelope, Sender};
 

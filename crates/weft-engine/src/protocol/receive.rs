@@ -2,16 +2,15 @@
 
 use std::sync::LazyLock;
 
-use weft_link::{Frame, Header, Link};
 use weft_machine::Machine;
 
 use super::ANY_PEER;
-use super::frame::{self, HAS_DATA, IS_EAGER, VOID, header, kind};
+use super::arrival::{Arrival, Body, Message};
+use super::frame::{header, kind};
 use super::peer::{CREDIT_BATCH, Inflow};
 use crate::buffer::Region;
 use crate::collective::Fold;
 use crate::comm::Route;
-use crate::device::Source;
 use crate::matching::{ANY_TAG, Entry};
 use crate::request::{Owner, Phase, Request, Transfer};
 use crate::{Buffer, Comm, Core, Error, PeerId, RequestId, Status};
@@ -23,35 +22,6 @@ fn outgrows_cache(len: usize) -> bool {
         LazyLock::new(|| Machine::this().caches().iter().filter_map(|cache| cache.bytes).max());
     len >= 4 << 20 && CACHE.is_some_and(|cache| len as u64 >= cache / 2)
 }
-
-/// A message whose envelope has arrived.
-pub(crate) struct Arrival {
-    pub(super) peer: PeerId,
-    pub(crate) status: Status,
-    pub(super) body: Body,
-    /// The sender could not read part of it.
-    pub(super) is_void: bool,
-}
-
-pub(super) enum Body {
-    /// What has come so far of an eager message.
-    Data(Vec<u8>),
-    /// A short message whose sender waits for its receive.
-    Synchronous {
-        send: u32,
-        data: Vec<u8>,
-    },
-    Offer {
-        send: u32,
-        lent: u64,
-        is_eager: bool,
-        source: Option<Box<Source>>,
-    },
-}
-
-/// A message that a matched probe took out of the queue. Only [`Core::start_claimed`] receives it.
-#[derive(Debug)]
-pub struct Message(u32);
 
 impl Request {
     /// Gives a receive its message.
@@ -98,11 +68,6 @@ impl Request {
     }
 }
 
-#[inline(always)]
-pub(super) fn source(comm: &Comm, from: Option<u32>) -> Route {
-    Route { peer: from.map_or(ANY_PEER, |rank| comm.remote().peer(rank)), context: comm.context }
-}
-
 impl Core {
     /// Starts receiving from rank `from` with `tag`. `None` matches any.
     #[inline(always)]
@@ -115,19 +80,18 @@ impl Core {
         cookie: u64,
     ) -> Result<RequestId, Error> {
         self.call_helper();
-        self.receive_buffer(comm, from, tag, into, cookie)
+        self.receive_buffer(comm.source(from), tag, into, cookie)
     }
 
     #[inline(always)]
     pub(crate) fn receive_buffer(
         &mut self,
-        comm: &Comm,
-        from: Option<u32>,
+        route: Route,
         tag: Option<i32>,
         into: Buffer,
         cookie: u64,
     ) -> Result<RequestId, Error> {
-        self.post(source(comm, from), tag.unwrap_or(ANY_TAG), into.region(), None, Owner::Front, cookie)
+        self.post(route, tag.unwrap_or(ANY_TAG), into.region(), None, Owner::Front, cookie)
     }
 
     #[inline(always)]
@@ -170,38 +134,6 @@ impl Core {
         }
     }
 
-    /// The oldest unexpected message that matches, and the peer that sent it.
-    fn find_arrival(&mut self, route: Route, tag: i32) -> Option<(PeerId, Entry)> {
-        if route.peer != ANY_PEER {
-            return Some((route.peer, self.peers[route.peer].unexpected.find(route.context, tag)?));
-        }
-        let candidates = if self.arrivals.is_empty() { 0 } else { self.peers.active.len() };
-        let found = (0..candidates).filter_map(|index| {
-            let peer = self.peers.active[index];
-            Some((peer, self.peers[peer].unexpected.find(route.context, tag)?))
-        });
-        found.min_by_key(|(_, entry)| entry.order)
-    }
-
-    fn take_arrival(&mut self, route: Route, tag: i32) -> Option<u32> {
-        let peer = if route.peer == ANY_PEER { self.find_arrival(route, tag)?.0 } else { route.peer };
-        self.peers[peer].unexpected.take(route.context, tag)
-    }
-
-    /// The message that a receive with these arguments would get, among those that have arrived.
-    pub fn probe(&mut self, comm: &Comm, from: Option<u32>, tag: Option<i32>) -> Option<Status> {
-        let (route, tag) = *self.watch.probed.insert((source(comm, from), tag.unwrap_or(ANY_TAG)));
-        let (_, entry) = self.find_arrival(route, tag)?;
-        Some(self.arrivals[entry.id as usize].status)
-    }
-
-    /// As [`probe`](Self::probe), and no other receive can get the message.
-    pub fn claim(&mut self, comm: &Comm, from: Option<u32>, tag: Option<i32>) -> Option<(Message, Status)> {
-        let (route, tag) = *self.watch.probed.insert((source(comm, from), tag.unwrap_or(ANY_TAG)));
-        let arrival = self.take_arrival(route, tag)?;
-        Some((Message(arrival), self.arrivals[arrival as usize].status))
-    }
-
     /// Starts receiving a claimed message.
     pub fn start_claimed(&mut self, message: Message, into: Buffer, cookie: u64) -> Result<RequestId, Error> {
         let (id, request) = self.requests.open(Phase::Posted, Owner::Front, cookie)?;
@@ -211,24 +143,8 @@ impl Core {
         Ok(id)
     }
 
-    /// Acts on a frame, and releases it.
     #[inline(always)]
-    pub(crate) fn handle(&mut self, frame: Frame) {
-        // SAFETY: the payload is not kept, and the frame is released last.
-        let payload = unsafe { frame.payload() };
-        let (peer, [word, first, second]) = (frame.peer, frame.header);
-        let (kind, context) = frame::split(word);
-        if kind == kind::WHOLE {
-            let status = Status { source: first, tag: second as i32, bytes: payload.len(), cancelled: false };
-            self.on_whole(peer, context, status, payload);
-        } else {
-            self.handle_other(peer, [word, first, second], payload);
-        }
-        self.link.release(peer);
-    }
-
-    #[inline(always)]
-    fn on_whole(&mut self, peer: PeerId, context: u32, status: Status, payload: &[u8]) {
+    pub(super) fn on_whole(&mut self, peer: PeerId, context: u32, status: Status, payload: &[u8]) {
         let Some(id) = self.take_posted(peer, context, status.tag) else {
             return self.park_whole(peer, [context, status.source, status.tag as u32], payload);
         };
@@ -245,58 +161,6 @@ impl Core {
         self.repay(peer, payload.len());
     }
 
-    #[inline(never)]
-    fn handle_other(&mut self, peer: PeerId, [word, first, second]: Header, payload: &[u8]) {
-        let (kind, context) = frame::split(word);
-        let status =
-            |len: u64| Status { source: first, tag: second as i32, bytes: len as usize, cancelled: false };
-        let send = RequestId::from_bits(first);
-        if matches!(kind, kind::ACCESS | kind::PUT | kind::REPLY) {
-            self.peers[peer].volume.one_sided += payload.len() as u64;
-        }
-        match kind {
-            kind::LONG => {
-                let [len] = frame::decode(payload);
-                self.peers[peer].inflow_left = len as usize;
-                self.on_envelope(
-                    context,
-                    Arrival { peer, status: status(len), body: Body::Data(Vec::new()), is_void: false },
-                );
-            }
-            kind::OFFER => {
-                let numbers @ [len, send, lent] = frame::decode(payload);
-                let (rest, flags, send) = (&payload[size_of_val(&numbers)..], send, send as u32);
-                let body = match flags & HAS_DATA {
-                    0 => Body::Offer {
-                        send,
-                        lent,
-                        is_eager: flags & IS_EAGER != 0,
-                        source: Source::parse(rest),
-                    },
-                    _ => Body::Synchronous { send, data: rest.to_vec() },
-                };
-                self.on_envelope(context, Arrival { peer, status: status(len), body, is_void: false });
-            }
-            kind::MORE => self.on_more(peer, context == VOID, payload),
-            kind::ACCEPT => self.on_accept(peer, send, second, frame::decode::<1>(payload)[0] as usize),
-            kind::CHUNK => self.on_chunk(peer, first, RequestId::from_bits(second), context == VOID, payload),
-            kind::RELEASE => self.on_release(peer, send),
-            kind::CREDIT => self.peers[peer].credit += first as usize,
-            kind::RECALL => self.on_recall(peer, context, second as i32, first),
-            kind::DISSENT => self.on_dissent([context, first, second], payload),
-            kind::HEAP => self.on_heap_frame(peer, [context, first, second], payload),
-            kind::WATCH => self.on_wave_frame(peer, [context, first, second], payload),
-            kind::DEVICE => self.on_device_frame(peer, [word, first, second], payload),
-            kind::ACCESS => self.on_access(peer, [word, first, second], payload),
-            kind::PUT => self.on_put(peer, [word, first, second], payload),
-            kind::GET => self.on_get(peer, [word, first, second], payload),
-            kind::REPLY => self.on_reply(peer, first, payload),
-            kind::RECALLED => self.complete_cancelled(send),
-            weft_link::NOTICE => self.on_notice(peer, [word, first, second], payload),
-            _ => unreachable!("rank {peer} sent a frame of kind {kind}, which this version of Weft lacks"),
-        }
-    }
-
     /// Removes the oldest receive that matches a message.
     #[inline(always)]
     fn take_posted(&mut self, peer: PeerId, context: u32, tag: i32) -> Option<RequestId> {
@@ -308,7 +172,7 @@ impl Core {
         (if any_is_first { any } else { named }).take(context, tag).map(RequestId::from_bits)
     }
 
-    fn on_envelope(&mut self, context: u32, arrival: Arrival) {
+    pub(super) fn on_envelope(&mut self, context: u32, arrival: Arrival) {
         let (peer, is_eager) = (arrival.peer, matches!(arrival.body, Body::Data(_)));
         match self.take_posted(peer, context, arrival.status.tag) {
             Some(id) => self.begin_filling(id, arrival),
@@ -324,29 +188,12 @@ impl Core {
         }
     }
 
-    #[inline(never)]
-    fn park_whole(&mut self, peer: PeerId, [context, source, tag]: Header, payload: &[u8]) {
-        let status = Status { source, tag: tag as i32, bytes: payload.len(), cancelled: false };
-        self.park(context, Arrival { peer, status, body: Body::Data(payload.to_vec()), is_void: false });
-    }
-
-    /// Keeps a message until a receive or a probe asks for it.
-    #[inline(never)]
-    fn park(&mut self, context: u32, arrival: Arrival) -> u32 {
-        let (peer, tag) = (arrival.peer, arrival.status.tag);
-        let id = self.arrivals.insert(arrival) as u32;
-        self.order += 1;
-        self.peers[peer].unexpected.push(Entry { context, tag, order: self.order, id });
-        self.stir();
-        id
-    }
-
     fn join(&mut self, id: RequestId, arrival: u32) {
         let arrival = self.arrivals.remove(arrival as usize);
         self.begin_filling(id, arrival);
     }
 
-    fn begin_filling(&mut self, id: RequestId, Arrival { peer, status, body, is_void }: Arrival) {
+    fn begin_filling(&mut self, id: RequestId, Arrival { peer, status, body, is_void, .. }: Arrival) {
         let request = &mut self.requests[id];
         request.matched(status);
         (request.phase, request.route.peer) = (Phase::Filling, peer);
@@ -375,7 +222,7 @@ impl Core {
         }
     }
 
-    fn on_more(&mut self, peer: PeerId, is_void: bool, payload: &[u8]) {
+    pub(super) fn on_more(&mut self, peer: PeerId, is_void: bool, payload: &[u8]) {
         let state = &mut self.peers[peer];
         state.inflow_left -= payload.len();
         let left = state.inflow_left;

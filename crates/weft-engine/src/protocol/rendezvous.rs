@@ -4,12 +4,11 @@ use weft_gpu::Conveyor;
 use weft_link::{Direction, Link};
 
 use super::ANY_PEER;
+use super::arrival::{Arrival, Body, Bytes};
 use super::frame::{encode, header, kind};
-use super::loan::ON_FABRIC;
 use super::peer::Outgoing;
-use super::receive::{Arrival, Body};
 use crate::device::Source;
-use crate::request::{Phase, Transfer};
+use crate::request::{Lent, Phase, Transfer};
 use crate::{Core, PeerId, RequestId, Status};
 
 /// How much a receiver reads from the sender's memory before it looks for the sender's own chunks.
@@ -17,7 +16,7 @@ const FETCH: usize = 256 << 10;
 
 impl Core {
     /// Answers the offer that a receive has matched.
-    pub(super) fn accept(&mut self, id: RequestId, send: u32, lent: u64, source: Option<Box<Source>>) {
+    pub(super) fn accept(&mut self, id: RequestId, send: u32, lent: Lent, source: Option<Box<Source>>) {
         let request = &mut self.requests[id];
         (request.transfer.partner, request.transfer.lent) = (send, lent);
         let may_be_on_gpu = source.is_some() || request.region.plain().is_none();
@@ -45,13 +44,13 @@ impl Core {
 
     /// Asks for a matched offer's data on the link.
     pub(crate) fn accept_chunks(&mut self, id: RequestId) {
-        if self.requests[id].transfer.lent == ON_FABRIC && self.accept_on_fabric(id) {
+        if self.requests[id].transfer.lent == Lent::OnFabric && self.accept_on_fabric(id) {
             return;
         }
         self.start_conveyor(id);
         let request = &self.requests[id];
         let (peer, Transfer { partner: send, lent, .. }) = (request.route.peer, request.transfer);
-        if lent != 0 && request.region.plain().is_some() {
+        if lent != Lent::No && request.region.plain().is_some() {
             self.borrowers.push(id);
         }
         let wanted = request.transfer.end;
@@ -68,7 +67,7 @@ impl Core {
         request.phase = Phase::Streaming;
         request.transfer.partner = receive;
         request.transfer.end = request.transfer.end.min(wanted);
-        if request.transfer.lent == ON_FABRIC && self.send_on_fabric(peer, id) {
+        if request.transfer.lent == Lent::OnFabric && self.send_on_fabric(peer, id) {
             return;
         }
         if self.requests[id].transfer.end == 0 {
@@ -93,7 +92,7 @@ impl Core {
 
     fn end_stream(&mut self, id: RequestId) {
         let request = &mut self.requests[id];
-        if request.transfer.lent == 0 { self.complete(id) } else { request.phase = Phase::Lent }
+        if request.transfer.lent == Lent::No { self.complete(id) } else { request.phase = Phase::Lent }
     }
 
     /// Ends a peer's send, whose buffer is no longer needed.
@@ -107,7 +106,7 @@ impl Core {
             arrival.and_then(|id| self.arrivals.get_mut(id as usize)).filter(|parked| parked.peer == peer);
         match parked.map(|parked| &mut parked.body) {
             Some(body) if matches!(*body, Body::Offer { send: offered, .. } if offered == send) => {
-                *body = Body::Data(data.to_vec());
+                *body = Body::Data(Bytes::from_slice(data));
                 self.release(peer, send);
             }
             _ => self.repay(peer, data.len()),
@@ -141,7 +140,7 @@ impl Core {
         if moved < end {
             return;
         }
-        if lent != 0 {
+        if lent != Lent::No {
             self.release(request.route.peer, partner);
             self.stop_borrowing(id);
         }
@@ -168,10 +167,11 @@ impl Core {
     fn fetch(&mut self, id: RequestId) -> bool {
         let request = &mut self.requests[id];
         let (peer, before) = (request.route.peer, request.transfer.end);
-        let (Some(start), transfer) = (request.region.plain(), &mut request.transfer) else { return false };
+        let transfer = &mut request.transfer;
+        let (Some(start), Lent::At(address)) = (request.region.plain(), transfer.lent) else { return false };
         while transfer.moved < transfer.end && self.link.receive_from(peer).is_none() {
             let offset = transfer.end.saturating_sub(FETCH).max(transfer.moved);
-            let (from, len) = (transfer.lent + offset as u64, transfer.end - offset);
+            let (from, len) = (address + offset as u64, transfer.end - offset);
             // SAFETY: the range ends inside the receive's region.
             if !unsafe { self.link.copy(peer, Direction::Read, from, start.add(offset), len) } {
                 break;

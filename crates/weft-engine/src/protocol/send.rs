@@ -3,12 +3,11 @@
 use weft_link::{FRAME, Header, Link};
 
 use super::frame::{self, HAS_DATA, IS_EAGER, VOID, header, kind};
-use super::loan::ON_FABRIC;
 use super::peer::{Outgoing, cost};
 use super::{BURST, EAGER, gathered};
 use crate::buffer::{Region, bytes_at};
 use crate::comm::Route;
-use crate::request::{Owner, Phase, Request, Transfer};
+use crate::request::{Lent, Owner, Phase, Request, Transfer};
 use crate::{Buffer, Comm, Core, Error, PeerId, RequestId, Status};
 
 /// The length of the numbers in an offer.
@@ -91,16 +90,25 @@ impl Core {
         mode: Mode,
         sender: Sender,
     ) -> Result<RequestId, Error> {
-        if let (Mode::Standard, Some(start)) = (mode, data.plain())
-            // SAFETY: a buffer's data is readable while a send has it.
-            && self.send_at_once(envelope, unsafe { bytes_at(start, data.bytes()) })
-        {
-            return Ok(RequestId::DONE);
-        }
-        if mode == Mode::Standard && data.plain().is_none() && self.send_gathered(envelope, data) {
+        if mode == Mode::Standard && self.send_short(envelope, data) {
             return Ok(RequestId::DONE);
         }
         self.send_region(envelope, data.region(), mode, sender)
+    }
+
+    /// Sends `data` to rank `to` only if that needs no request, and returns whether it did.
+    #[inline]
+    pub fn try_send(&mut self, comm: &Comm, to: u32, tag: i32, data: Buffer) -> bool {
+        self.send_short(Envelope::new(comm, to, tag), data)
+    }
+
+    #[inline(always)]
+    fn send_short(&mut self, envelope: Envelope, data: Buffer) -> bool {
+        match data.plain() {
+            // SAFETY: a buffer's data is readable while a send has it.
+            Some(start) => self.send_at_once(envelope, unsafe { bytes_at(start, data.bytes()) }),
+            None => self.send_gathered(envelope, data),
+        }
     }
 
     /// Sends a short message with no request, if nothing is ahead of it and there is room.
@@ -130,34 +138,36 @@ impl Core {
             return Err(error.clone());
         }
         let on_fabric = self.lends_on_fabric(route.peer, &region);
-        let (owner, cookie, lent) = match sender {
-            Sender::Blocking => (Owner::Front, 0, None),
-            Sender::Nonblocking(cookie) => (
-                Owner::Front,
-                cookie,
-                region.plain().filter(|_| region.len() > FRAME && self.link.is_local(route.peer)),
-            ),
-            Sender::Collective(parent) | Sender::Reduction(parent) => (Owner::Collective(parent), 0, None),
+        let (owner, cookie) = match sender {
+            Sender::Blocking => (Owner::Front, 0),
+            Sender::Nonblocking(cookie) => (Owner::Front, cookie),
+            Sender::Collective(parent) | Sender::Reduction(parent) => (Owner::Collective(parent), 0),
         };
         let in_place = self.sends_in_place(route.peer, &region, matches!(sender, Sender::Reduction(_)));
-        let lent = if in_place { region.plain() } else { lent };
+        let may_leave = matches!(sender, Sender::Nonblocking(_));
+        let lent = match region.plain() {
+            _ if on_fabric => Lent::OnFabric,
+            Some(start)
+                if in_place || may_leave && region.len() > FRAME && self.link.is_local(route.peer) =>
+            {
+                Lent::At(start as u64)
+            }
+            _ => Lent::No,
+        };
         let (id, request) = self.requests.open(Phase::Queued, owner, cookie)?;
         request.route = route;
         request.status = Status { source, tag, ..Status::default() };
         request.transfer = Transfer {
             end: region.len(),
-            lent: lent.map_or(0, |start| start as u64),
-            synchronous: mode == Mode::Synchronous,
+            lent,
+            synchronous: mode == Mode::Synchronous || on_fabric,
             in_place,
             ..Transfer::default()
         };
-        if on_fabric {
-            (request.transfer.lent, request.transfer.synchronous) = (ON_FABRIC, true);
-        }
         request.region = region;
         self.peers[route.peer].backlog.push_back(Outgoing::Send(id));
         self.flush(route.peer);
-        if matches!(sender, Sender::Nonblocking(_)) && self.requests[id].is_pending() {
+        if may_leave && self.requests[id].is_pending() {
             self.call_helper();
         }
         Ok(id)
@@ -280,7 +290,7 @@ impl Core {
         let numbers = frame::encode([
             request.transfer.end as u64,
             u64::from(id.to_bits()) | flags,
-            request.transfer.lent,
+            request.transfer.lent.to_bits(),
         ]);
         let (numbers, header) = (numbers.as_flattened(), request.envelope().header(kind::OFFER));
         let payload = &mut self.frame;

@@ -1,14 +1,12 @@
 //! Opening and closing windows.
 
 use std::borrow::Borrow;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use weft_data::Layout;
-use weft_host::segment::{PAGE, Segment};
-use weft_link::Link;
 
+use super::lodging::{Floor, Lodging, Wish};
 use super::{Area, Control, Exposed, Target, Window};
-use crate::{Buffer, Collective, Comm, Engine, Error, PeerId};
+use crate::{Buffer, Collective, Comm, Engine, Error};
 
 /// The memory that a rank brings to a window. All ranks give the same variant.
 #[derive(Clone, Copy, Debug)]
@@ -31,16 +29,7 @@ pub enum Exposure {
     Dynamic,
 }
 
-/// What a rank tells the others before the window's segment exists.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Wish {
-    len: usize,
-    unit: usize,
-    contiguous: usize,
-}
-
-/// What it tells them after.
+/// What a rank tells the others once it has the segment.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 struct Card {
@@ -50,25 +39,6 @@ struct Card {
     id: u32,
     attachable: u16,
     pins: u16,
-}
-
-/// Where things lie in a segment: all control blocks, and then all data.
-struct Floor {
-    starts: Vec<usize>,
-    len: usize,
-}
-
-impl Floor {
-    fn new(wishes: &[Wish], allocated: bool) -> Option<Self> {
-        let contiguous = wishes.iter().any(|wish| wish.contiguous != 0);
-        let (mut starts, mut len) =
-            (Vec::new(), (wishes.len() * size_of::<Control>()).next_multiple_of(PAGE));
-        for wish in wishes {
-            starts.push(if contiguous { len } else { len.checked_next_multiple_of(PAGE)? });
-            len = starts[starts.len() - 1].checked_add(if allocated { wish.len } else { 0 })?;
-        }
-        Some(Self { starts, len })
-    }
 }
 
 fn is_host_memory(address: usize) -> bool {
@@ -99,16 +69,24 @@ impl Engine {
             Exposure::Allocated { len, contiguous } => (len, true, contiguous),
             Exposure::Dynamic => (0, false, false),
         };
-        let wishes = self.allgather(&comm, Wish { len, unit, contiguous: contiguous.into() })?;
         let rank = comm.rank() as usize;
         // The ranks of this node, which share one segment.
-        let tenants: Vec<_> =
-            (0..wishes.len()).filter(|&other| self.shares_memory(comm.group().peer(other as u32))).collect();
-        let floor = Floor::new(&tenants.iter().map(|&tenant| wishes[tenant]).collect::<Vec<_>>(), allocated);
-        let segment =
-            self.obtain_segment(&comm, &tenants, floor.as_ref().map_or(usize::MAX, |floor| floor.len));
+        let tenants: Vec<_> = (0..comm.size() as usize)
+            .filter(|&other| self.shares_memory(comm.group().peer(other as u32)))
+            .collect();
+        let peers = || tenants.iter().map(|&tenant| comm.group().peer(tenant as u32));
+        let spare = if allocated { None } else { self.lock().spare_locks.take(peers()) };
+        let wishes = self.allgather(&comm, Wish::new(len, unit, contiguous, spare.as_deref()))?;
+        let local: Vec<_> = tenants.iter().map(|&tenant| wishes[tenant]).collect();
+        let floor = Floor::new(&local, allocated);
+        let segment = match spare.filter(|spare| spare.is_offered_in(&local)) {
+            Some(spare) => Ok(spare),
+            None => self
+                .obtain_segment(&comm, &tenants, floor.as_ref().map_or(usize::MAX, |floor| floor.len))
+                .map(|segment| Lodging::new(segment, &local, (!allocated).then(|| peers().collect()))),
+        };
 
-        let base = segment.as_ref().map_or(0, |segment| segment.base().as_ptr() as usize);
+        let base = segment.as_ref().map_or(0, |segment| segment.base());
         let slot = |rank: usize| tenants.binary_search(&rank).ok().filter(|_| base != 0);
         let control = |rank| Some(base + slot(rank)? * size_of::<Control>());
         let data = |other: usize| match exposure {
@@ -116,6 +94,10 @@ impl Engine {
             Exposure::Allocated { .. } => Some(base + floor.as_ref()?.starts[slot(other)?]),
             Exposure::Dynamic => None,
         };
+        if let Some(own) = control(rank) {
+            // SAFETY: the block is mapped, and no other rank uses it before it has this one's card.
+            unsafe { (own as *mut Control).write(Control::default()) };
+        }
         let shared = tenants.len() == wishes.len();
         let (start, served) = (data(rank).unwrap_or(0), wishes.len() > 1 && !(shared && allocated));
         let dynamic = matches!(exposure, Exposure::Dynamic);
@@ -156,46 +138,11 @@ impl Engine {
             control: Area { address: card.control, mapped: control(rank) },
         };
         let targets = cards.iter().zip(&wishes).enumerate().map(target).collect();
-        let mut window = Window { comm, targets, dynamic, on_gpus, is_pinned: false, _segment: segment };
+        let mut window = Window { comm, targets, dynamic, on_gpus, is_pinned: false, segment };
         if cards.iter().any(|card| card.pins != 0) {
             self.pin(&mut window, pins).inspect_err(|_| self.lock().withdraw(card.id))?;
         }
         Ok(window)
-    }
-
-    /// The first tenant's segment, passed down a binomial tree. A rank that has no segment passes that
-    /// on, so that nobody is left waiting.
-    fn obtain_segment(&self, comm: &Comm, tenants: &[usize], len: usize) -> Result<Segment, Error> {
-        let rank = tenants.partition_point(|&tenant| tenant < comm.rank() as usize) as u32;
-        let (size, key) = (tenants.len() as u32, comm.lineage());
-        let peer = |tenant: u32| comm.group().peer(tenants[tenant as usize] as u32);
-        let describe = |cause| Error::system(&format!("map {len} bytes for a window"), cause);
-        let reach = if rank == 0 { size } else { 1 << rank.trailing_zeros() };
-        let obtained: Result<(Segment, OwnedFd), Error> = if rank == 0 {
-            Segment::create(len).map_err(describe)
-        } else {
-            let passed = self.take_descriptor(peer(rank - reach), key);
-            passed.and_then(|descriptor| Ok((Segment::map(&descriptor, len).map_err(describe)?, descriptor)))
-        };
-        let descriptor = obtained.as_ref().ok().map(|(_, descriptor)| descriptor.as_fd());
-        for distance in crate::collective::distances(reach.min(size - rank)).rev() {
-            self.pass_descriptor(peer(rank + distance), key, descriptor);
-        }
-        obtained.map(|(segment, _)| segment)
-    }
-
-    /// Passes a descriptor, or the lack of one, to a peer that [shares memory](Self::shares_memory).
-    /// `key` differs from that of any other that the peer has yet to take from this rank.
-    pub fn pass_descriptor(&self, peer: PeerId, key: u64, descriptor: Option<BorrowedFd<'_>>) {
-        self.wait(|core| core.link.pass(peer, key, descriptor).then_some(()));
-    }
-
-    /// Waits for what `peer` passes under `key`.
-    pub fn take_descriptor(&self, peer: PeerId, key: u64) -> Result<OwnedFd, Error> {
-        self.wait(|core| match core.link.take_passed(peer, key) {
-            Some(passed) => Some(passed.ok_or(Error::OutOfMemory)),
-            None => core.peers[peer].lost.clone().map(Err),
-        })
     }
 
     /// Closes a window, together with its other ranks, once all accesses have completed.
@@ -211,6 +158,7 @@ impl Engine {
     pub fn leave_window(&self, window: &Window) {
         self.lock().unpin(window);
         self.lock().withdraw(window.own().id);
+        self.lock().spare_locks.put(&window.segment);
         self.free(&window.comm);
     }
 

@@ -11,6 +11,7 @@ mod action;
 mod copying;
 mod create;
 mod issue;
+mod lodging;
 mod operation;
 mod origin;
 mod pace;
@@ -20,15 +21,17 @@ mod serve;
 mod sync;
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 pub use action::{Atomic, Update, Width};
 pub use create::Exposure;
 pub(crate) use issue::Traffic;
+use lodging::Lodging;
+pub(crate) use lodging::SpareLocks;
 pub use origin::{Access, Remote};
 pub(crate) use rdma::{Pins, TICKET};
 pub(crate) use serve::Exposed;
-use weft_host::segment::Segment;
 
 use crate::device::Source;
 use crate::{Comm, Error, PeerId};
@@ -74,8 +77,7 @@ pub struct Window {
     /// Each rank's part as a GPU would map it. It is empty if all are host memory.
     on_gpus: Box<[Source]>,
     is_pinned: bool,
-    /// Holds the control words, and the data of an allocated window: of the ranks on this node.
-    _segment: Segment,
+    segment: Arc<Lodging>,
 }
 
 impl Window {

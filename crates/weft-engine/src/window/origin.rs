@@ -141,6 +141,16 @@ fn update_mapped(target: &Target, items: Region, element: Element, access: Acces
     Ok(())
 }
 
+/// `into` has this width.
+#[inline(always)]
+fn store_word(into: Buffer, word: u64, width: Width) -> Result<(), Error> {
+    let bytes = &word.to_le_bytes()[..width as usize];
+    let Some(to) = into.plain() else { return into.write(0, bytes) };
+    // SAFETY: the buffer is as long as the bytes.
+    unsafe { copy::words(bytes.as_ptr(), to, bytes.len()) };
+    Ok(())
+}
+
 /// Makes an access if it is a valid one between runs of host memory that are mapped here.
 #[inline(always)]
 fn access_plain(window: &Window, remote: Remote, access: Access) -> Option<()> {
@@ -217,7 +227,7 @@ impl Engine {
                     return started;
                 }
                 let Some(base) = core.find_in_heap(target) else {
-                    return core.access_unmapped(target, remote, (access, len), cookie, self.is_crowded());
+                    return core.access_unmapped(target, remote, (access, len), cookie);
                 };
                 base
             }
@@ -270,19 +280,29 @@ impl Engine {
             return Err(Error::Unequal { origin: buffer.bytes(), target: width as usize });
         }
         let Some(base) = area.mapped else {
-            let data = Data::Own(encode(operation.encode()).as_flattened().to_vec());
-            let mut operation =
-                Operation::new(target.id, Action::Atomic(width), address, &BYTE, width as usize);
-            (operation.data, operation.result) = (data, previous.map(|into| into.region()));
-            return self.lock().issue(target.peer, operation, None).map(drop);
+            return self.lock().issue_atomic(target, address, (operation, width), previous);
         };
         // SAFETY: the word lies inside a mapped area, and is aligned there as at its owner.
         let before = unsafe { operation.apply((base + offset) as *mut u8, width) };
-        previous.map_or(Ok(()), |into| into.region().write(0, &before.to_le_bytes()[..width as usize]))
+        previous.map_or(Ok(()), |into| store_word(into, before, width))
     }
 }
 
 impl Core {
+    #[inline(never)]
+    fn issue_atomic(
+        &mut self,
+        target: &Target,
+        address: u64,
+        (atomic, width): (Atomic, Width),
+        previous: Option<Buffer>,
+    ) -> Result<(), Error> {
+        let mut operation = Operation::new(target.id, Action::Atomic(width), address, &BYTE, width as usize);
+        operation.data = Data::Own(encode(atomic.encode()).as_flattened().to_vec());
+        operation.result = previous.map(|into| into.region());
+        self.issue(target.peer, operation, None).map(drop)
+    }
+
     /// Where a target's part lies here, if it is in that rank's shared heap and no frame could be overtaken.
     #[inline]
     fn find_in_heap(&self, target: &Target) -> Option<usize> {
@@ -292,8 +312,9 @@ impl Core {
     }
 
     /// Whether a frame to `peer` would probably lie there for longer than the kernel takes to copy.
-    fn seems_busy(&mut self, peer: PeerId, len: usize, crowded: bool) -> bool {
-        let is_slow = crowded || !self.helper.is_enabled() || self.peers[peer].traffic.pace.is_shunned(len);
+    fn seems_busy(&mut self, peer: PeerId, len: usize) -> bool {
+        let is_slow =
+            self.crowded || !self.helper.is_enabled() || self.peers[peer].traffic.pace.is_shunned(len);
         is_slow && !self.link.is_attentive(peer)
     }
 
@@ -304,7 +325,7 @@ impl Core {
         target: &Target,
         (address, len): (u64, usize),
         (direction, local): (Direction, *mut u8),
-        (needs_request, crowded): (bool, bool),
+        needs_request: bool,
     ) -> bool {
         let peer = target.peer;
         let may_attach = target.attachable
@@ -312,9 +333,7 @@ impl Core {
             && !self.peers[peer].traffic.is_unflushed();
         // SAFETY: the buffer and the items, which lie in the peer's part of the window, are this long.
         unsafe {
-            may_attach
-                && self.seems_busy(peer, len, crowded)
-                && self.link.copy(peer, direction, address, local, len)
+            may_attach && self.seems_busy(peer, len) && self.link.copy(peer, direction, address, local, len)
                 || match direction {
                     Direction::Write => self.put_at_once(peer, target.id, address, bytes_at(local, len)),
                     Direction::Read => {
@@ -332,7 +351,6 @@ impl Core {
         remote: Remote,
         (access, len): (Access, usize),
         cookie: Option<u64>,
-        crowded: bool,
     ) -> Result<RequestId, Error> {
         let address = target.data.address.wrapping_add_signed(remote.offset as i64);
         let start = remote.layout.dense(remote.count).map(|start| address.wrapping_add_signed(start as i64));
@@ -342,7 +360,7 @@ impl Core {
             Access::Update { .. } => None,
         };
         if let Some((start, local)) = start.zip(local)
-            && self.access_run(target, (start, len), local, (cookie.is_some(), crowded))
+            && self.access_run(target, (start, len), local, cookie.is_some())
         {
             return Ok(RequestId::DONE);
         }

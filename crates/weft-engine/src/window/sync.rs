@@ -91,6 +91,7 @@ impl Engine {
     ///
     /// # Safety
     /// `before` stays valid and unused until the access has settled.
+    #[inline(always)]
     unsafe fn start_on_lock(
         &self,
         target: &Target,
@@ -101,6 +102,7 @@ impl Engine {
         self.atomic_in(target, target.control, 0, (operation, Width::Eight), Some(into))
     }
 
+    #[inline(always)]
     fn on_lock(&self, window: &Window, rank: u32, operation: Atomic) -> Result<u64, Error> {
         let (target, mut before) = (&window.targets[rank as usize], 0);
         // SAFETY: the access has settled before `before` is read or goes away.
@@ -139,18 +141,21 @@ impl Engine {
 
     /// Waits for the lock on a rank's part, which many can share or one can have.
     pub fn lock_window(&self, window: &Window, rank: u32, exclusive: bool) -> Result<(), Error> {
+        self.watch(|| self.try_lock(window, rank, exclusive))
+    }
+
+    #[inline]
+    fn try_lock(&self, window: &Window, rank: u32, exclusive: bool) -> Option<Result<(), Error>> {
         let mut expected = 0;
-        self.watch(|| {
-            loop {
-                let new = if exclusive { EXCLUSIVE } else { expected + 1 };
-                match self.on_lock(window, rank, Atomic::CompareSwap { expected, new }) {
-                    Ok(seen) if seen == expected => return Some(Ok(())),
-                    Ok(seen) if !exclusive && seen < EXCLUSIVE => expected = seen,
-                    Ok(_) => return None,
-                    Err(error) => return Some(Err(error)),
-                }
+        loop {
+            let new = if exclusive { EXCLUSIVE } else { expected + 1 };
+            match self.on_lock(window, rank, Atomic::CompareSwap { expected, new }) {
+                Ok(seen) if seen == expected => return Some(Ok(())),
+                Ok(seen) if !exclusive && seen < EXCLUSIVE => expected = seen,
+                Ok(_) => return None,
+                Err(error) => return Some(Err(error)),
             }
-        })
+        }
     }
 
     /// Flushes the accesses to a rank, and releases the lock on its part.

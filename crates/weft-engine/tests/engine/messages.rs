@@ -135,11 +135,14 @@ fn a_claimed_message_is_hidden_from_other_receives() {
         let sends = [&mut first, &mut second].map(|data| (1, send(&ranks[1], 0, 4, data, Mode::Standard)));
         let Rank { engine, comm } = &ranks[0];
         eventually(|| (poll(&ranks), engine.lock().probe(comm, None, Some(4))).1.is_some());
-        let (message, status) = engine.lock().claim(comm, Some(1), None).unwrap();
+        let (message, status) = engine.lock().claim(comm, Some(1), None, 7).unwrap();
         assert_eq!(status, Status { source: 1, tag: 4, bytes: len, cancelled: false });
         let (mut claimed, mut other) = (vec![0; len], [0; 3]);
         succeed(&ranks, [(0, receive(&ranks[0], None, None, &mut other))]);
+        let bits = message.into_bits();
+        let (message, cookie) = engine.lock().claimed(bits).unwrap();
         let request = engine.lock().start_claimed(message, bytes(&mut claimed), 0).unwrap();
+        assert!(cookie == 7 && engine.lock().claimed(bits).is_none());
         succeed(&ranks, sends.into_iter().chain([(0, request)]));
         assert!(claimed == first && second == other);
     }

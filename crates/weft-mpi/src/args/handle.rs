@@ -21,6 +21,7 @@ pub trait Handled: Object {
 
 impl<T: Object> Entry<T> {
     /// Gives an object a handle.
+    #[inline(always)]
     pub fn register(object: T) -> Result<Ref<T>> {
         Entry::create(object)
             .ok_or_else(|| Error::new(Class::NoMem, format_args!("{CAPACITY} handles are in use")))
@@ -91,6 +92,7 @@ impl<T: Handled> Handle<T> {
 
 impl<T: Handled> Out<Handle<T>> {
     /// Gives the program a handle to a new object.
+    #[inline(always)]
     pub fn create(self, object: T) -> Result {
         self.give(Entry::register(object)?.id())
     }

@@ -210,7 +210,24 @@ impl Items<Int> {
     /// The numbers, which cannot fail to be read.
     #[inline(always)]
     pub fn values(self) -> impl ExactSizeIterator<Item = isize> + Clone {
-        (0..self.length).map(move |index| self.at(index).get().map_or(0, |item| item.value))
+        let (first, is_wide) = (self.first.0, Int::is_wide(self.parameter()));
+        // SAFETY: the program passed an array of this length and width.
+        (0..self.length).map(move |index| unsafe {
+            if is_wide {
+                first.pointer::<isize>().add(index).read_unaligned()
+            } else {
+                first.pointer::<i32>().add(index).read() as isize
+            }
+        })
+    }
+
+    /// The numbers where they lie, unless they have 64 bits.
+    #[inline(always)]
+    pub fn ints(&self) -> Option<&[i32]> {
+        let first =
+            if self.length == 0 { ptr::dangling() } else { self.first.0.pointer::<i32>().cast_const() };
+        // SAFETY: as in `values`, and the program leaves an argument alone during the call.
+        (!Int::is_wide(self.parameter())).then(|| unsafe { std::slice::from_raw_parts(first, self.length) })
     }
 }
 

@@ -124,6 +124,7 @@ pub fn accumulate(origin: Data, target: Target, op: Handle<Op>, win: Handle<Win>
     target.check(win)?.update(origin, None, op, None)
 }
 
+#[inline(always)]
 pub fn get_accumulate(
     origin: Data,
     result: Data,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use parking_lot::Mutex;
-use weft_engine::{Mode, RequestId};
+use weft_engine::{Core, Mode, RequestId};
 
 use super::prelude::*;
 use super::send::Send;
@@ -36,15 +36,16 @@ impl Buffering for Handle<Session> {
     }
 }
 
-/// Copies and starts a send. The request that it returns is already complete.
+/// Sends at once, or starts sending a copy. The request that it returns is already complete.
 pub(super) fn send(send: &Send) -> Result<RequestId> {
     let comm = send.comm;
-    if send.to.is_some() {
+    if let Some(to) = send.to {
         let of_session = || {
             comm.is_of_session.then(|| SESSIONS.lock().values().find(|pool| pool.is_attached()).cloned())?
         };
         let pool = comm.buffer.is_attached().then(|| comm.buffer.clone()).or_else(of_session);
-        pool.as_ref().unwrap_or(&PROCESS).send(comm.engine, send.region.bytes(), || {
+        let at_once = |core: &mut Core| core.try_send(comm, to, send.tag, send.region.buffer());
+        pool.as_ref().unwrap_or(&PROCESS).send(comm.engine, send.region.bytes(), at_once, || {
             let copy = Packed::new(comm.engine, send.region)?;
             Ok((send.start(copy.buffer(), Mode::Standard)?, copy))
         })?;

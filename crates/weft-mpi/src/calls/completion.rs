@@ -12,7 +12,7 @@ type Requests = Array<Handle<Request>>;
 
 /// What kind of call it is.
 #[derive(Clone, Copy, PartialEq)]
-enum How {
+pub(super) enum How {
     Wait,
     Test,
     /// `MPI_Request_get_status`, which tests and leaves the request as it is.
@@ -21,7 +21,7 @@ enum How {
 
 impl How {
     #[inline(always)]
-    fn poll<T>(
+    pub(super) fn poll<T>(
         self,
         engine: &Engine,
         mut done: impl FnMut(&mut Core) -> Result<Option<T>>,

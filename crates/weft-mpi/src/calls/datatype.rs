@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::prelude::*;
 
+#[inline(always)]
 pub fn type_commit(slot: Slot<Datatype>) -> Result {
     slot.get()?.get().map(|datatype| datatype.committed.store(true, Relaxed))
 }

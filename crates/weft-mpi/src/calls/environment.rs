@@ -1,13 +1,13 @@
 //! Versions, clocks, addresses and memory (chapter 9).
 
 use std::alloc::{self, Layout};
-use std::collections::BTreeMap;
 use std::ptr;
 use std::sync::LazyLock;
 
-use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_getres, clock_gettime};
 use weft_heap::Heap;
+use weft_host::lock::BiasedLock;
 use weft_host::segment::PAGE;
 
 use super::prelude::*;
@@ -25,7 +25,8 @@ enum Source {
 }
 
 /// What `MPI_Alloc_mem` has handed out.
-static ALLOCATIONS: Mutex<BTreeMap<usize, Source>> = Mutex::new(BTreeMap::new());
+static ALLOCATIONS: LazyLock<BiasedLock<FxHashMap<usize, Source>>> =
+    LazyLock::new(|| BiasedLock::new(FxHashMap::default()));
 
 pub fn get_version(version: Out<Int>, subversion: Out<Int>) -> Result {
     version.set(version.abi().version());

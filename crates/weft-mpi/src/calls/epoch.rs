@@ -42,7 +42,7 @@ fn is_unchecked(assert: Int) -> Result<bool> {
 
 #[inline(always)]
 fn require_not_started(win: &Win) -> Result {
-    if win.started.lock().is_some() {
+    if win.is_started.load(Relaxed) {
         fail!(RmaSync, "the window is between MPI_Win_start and MPI_Win_complete");
     }
     Ok(())
@@ -114,13 +114,17 @@ pub fn win_start(group: Handle<Group>, assert: Int, win: Handle<Win>) -> Result 
     }
     win.all.set(Epoch::Closed);
     targets.iter().for_each(|&rank| win.each[rank as usize].set(Epoch::Started));
-    *win.started.lock() = Some(targets);
+    *win.targets.lock() = targets;
+    win.is_started.store(true, Relaxed);
     Ok(())
 }
 
 pub fn win_complete(win: Handle<Win>) -> Result {
     let win = win.get()?;
-    let Some(targets) = win.started.lock().take() else { fail!(RmaSync, "no MPI_Win_start comes before it") };
+    if !win.is_started.swap(false, Relaxed) {
+        fail!(RmaSync, "no MPI_Win_start comes before it");
+    }
+    let targets = std::mem::take(&mut *win.targets.lock());
     targets.iter().for_each(|&rank| win.each[rank as usize].set(Epoch::Closed));
     let flushed = win.engine.flush_all();
     notify(win, &targets, COMPLETED).and(flushed.map_err(Error::from))
@@ -158,6 +162,7 @@ pub fn win_test(win: Handle<Win>, flag: Out<bool>) -> Result {
     ended.unwrap_or(Ok(()))
 }
 
+#[inline(always)]
 pub fn win_lock(kind: Int, target: Int, assert: Int, win: Handle<Win>) -> Result {
     let (win, unchecked) = (win.get()?, is_unchecked(assert)?);
     let exclusive =
@@ -180,6 +185,7 @@ pub fn win_lock(kind: Int, target: Int, assert: Int, win: Handle<Win>) -> Result
     Ok(())
 }
 
+#[inline(always)]
 pub fn win_unlock(target: Int, win: Handle<Win>) -> Result {
     let win = win.get()?;
     if target.is_proc_null() {

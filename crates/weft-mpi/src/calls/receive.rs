@@ -1,9 +1,11 @@
 //! Receives, probes, and the calls that both send and receive.
 
-use weft_engine::{Core, Mode, RequestId};
+use weft_engine::{Buffer, Core, Mode, RequestId};
 
+use super::completion::How;
 use super::prelude::*;
 use super::send::Send;
+use crate::abi::Kind;
 
 /// Which messages a receive or probe accepts. `None` is a wildcard.
 #[derive(Clone, Copy)]
@@ -164,13 +166,14 @@ pub fn isendrecv_replace(
 }
 
 /// Looks for a message, and returns whether there was one. With a slot, it takes the message.
+#[inline(always)]
 fn look(
     source: Int,
     tag: Int,
     comm: Handle<Comm>,
     slot: Option<Slot<Message>>,
     status: Status,
-    block: bool,
+    how: How,
 ) -> Result<bool> {
     let comm = comm.get()?;
     let Some(Filter { from, tag }) = Filter::check(source, tag, comm)? else {
@@ -178,30 +181,42 @@ fn look(
         slot.inspect(|slot| slot.set(Id::named(NamedMessage::MessageNoProc)));
         return Ok(true);
     };
-    let find = |core: &mut Core| match slot {
-        Some(_) => core.claim(comm, from, tag).map(|(message, found)| (Some(message), found)),
-        None => core.probe(comm, from, tag).map(|found| (None, found)),
-    };
-    let Some((claimed, found)) = (if block { Some(comm.engine.wait(find)) } else { comm.engine.test(find) })
-    else {
+    let seen = how.poll(
+        comm.engine,
+        #[inline(always)]
+        |core| {
+            Ok(match slot {
+                Some(_) => core
+                    .claim(comm, from, tag, comm.id().0.into())
+                    .map(|(message, found)| (Some(message), found)),
+                None => core.probe(comm, from, tag).map(|found| (None, found)),
+            })
+        },
+    )?;
+    let Some((claimed, found)) = seen else {
         slot.inspect(|slot| slot.set(Message::null()));
         return Ok(false);
     };
     status.report(&found);
-    slot.map(|slot| slot.create(Message { claimed: claimed.into(), comm: comm.id() })).transpose()?;
+    if let Some((slot, message)) = slot.zip(claimed) {
+        slot.set(Id::dynamic(Kind::Message, message.into_bits()));
+    }
     Ok(true)
 }
 
+#[inline(always)]
 pub fn probe(source: Int, tag: Int, comm: Handle<Comm>, status: Status) -> Result {
-    look(source, tag, comm, None, status, true).map(drop)
+    look(source, tag, comm, None, status, How::Wait).map(drop)
 }
 
+#[inline(always)]
 pub fn iprobe(source: Int, tag: Int, comm: Handle<Comm>, flag: Out<bool>, status: Status) -> Result {
-    flag.give(look(source, tag, comm, None, status, false)?)
+    flag.give(look(source, tag, comm, None, status, How::Test)?)
 }
 
+#[inline(always)]
 pub fn mprobe(source: Int, tag: Int, comm: Handle<Comm>, message: Slot<Message>, status: Status) -> Result {
-    look(source, tag, comm, Some(message), status, true).map(drop)
+    look(source, tag, comm, Some(message), status, How::Wait).map(drop)
 }
 
 pub fn improbe(
@@ -212,29 +227,55 @@ pub fn improbe(
     message: Slot<Message>,
     status: Status,
 ) -> Result {
-    flag.give(look(source, tag, comm, Some(message), status, false)?)
+    flag.give(look(source, tag, comm, Some(message), status, How::Test)?)
 }
 
-fn start_matched(data: Data, slot: Slot<Message>) -> Result<Operation> {
-    let handle = slot.get()?;
+/// Checks a matched receive, and gives `receive` its message, buffer and cookie. `None` is `MPI_MESSAGE_NO_PROC`.
+#[inline(always)]
+fn matched<T>(
+    data: Data,
+    slot: Slot<Message>,
+    receive: impl FnOnce(
+        &mut Core,
+        weft_engine::Message,
+        Buffer,
+        u64,
+    ) -> std::result::Result<T, weft_engine::Error>,
+) -> Result<Option<T>> {
+    let (handle, region) = (slot.get()?, data.region());
     if handle.is(NamedMessage::MessageNoProc) {
-        data.region()?;
-        slot.set(Message::null());
-        return Ok(Operation::NO_PEER);
+        return region.and_then(|_| slot.give(Message::null())).map(|()| None);
     }
-    let message = handle.get()?;
-    let comm = message.comm;
-    let region = data.region().map_err(|error| error.on(comm))?;
-    let claimed = message.claimed.lock().take().ok_or_else(|| handle.invalid())?;
-    slot.release(message.id())?;
-    let started = runtime::engine()?.lock().start_claimed(claimed, region.buffer(), comm.0.into());
-    started.map(Operation::new).map_err(|error| Error::from(error).on(comm))
+    let mut core = runtime::engine()?.lock();
+    let claimed = Id::payload(Kind::Message, handle.word).and_then(|bits| core.claimed(bits));
+    let (message, cookie) = claimed.ok_or_else(move || handle.invalid())?;
+    let on_comm = |error: Error| error.on(Id(cookie as u32));
+    let buffer = region.map_err(on_comm)?.buffer();
+    slot.set(Message::null());
+    receive(&mut core, message, buffer, cookie).map(Some).map_err(|error| on_comm(error.into()))
 }
 
+#[inline(always)]
 pub fn mrecv(data: Data, message: Slot<Message>, status: Status) -> Result {
-    start_matched(data, message)?.wait(runtime::engine()?, status)
+    let started = matched(
+        data,
+        message,
+        #[inline(always)]
+        |core, message, into, cookie| {
+            let Some(found) = core.receive_whole(&message, into) else {
+                return core.start_claimed(message, into, cookie).map(Some);
+            };
+            status.report(&found);
+            Ok(None)
+        },
+    )?;
+    match started {
+        Some(None) => Ok(()),
+        Some(Some(request)) => Operation::new(request).wait(runtime::engine()?, status),
+        None => Operation::NO_PEER.wait(runtime::engine()?, status),
+    }
 }
 
 pub fn imrecv(data: Data, message: Slot<Message>, request: Slot<Request>) -> Result {
-    request.give(start_matched(data, message)?)
+    request.give(matched(data, message, Core::start_claimed)?.map_or(Operation::NO_PEER, Operation::new))
 }

@@ -12,7 +12,7 @@ pub(super) struct Send {
     pub region: Region,
     /// `None` is `MPI_PROC_NULL`.
     pub to: Option<u32>,
-    tag: i32,
+    pub tag: i32,
 }
 
 impl Send {

@@ -15,22 +15,28 @@ type New = Slot<Datatype>;
 type Short<T> = SmallVec<[T; 8]>;
 
 impl Recipe {
+    #[inline(always)]
     fn count(&mut self, count: Int) -> Result<usize> {
         self.note(count).count()
     }
 
     #[inline(always)]
     fn array(&mut self, array: Array<Int>, length: usize) -> Result<Items<Int>> {
-        array.items(length).inspect(|&items| self.note_all(items))
+        let items = array.items(length)?;
+        self.note_all(items);
+        Ok(items)
     }
 
     #[inline(always)]
     fn lengths(&mut self, array: Array<Int>, length: usize) -> Result<impl Iterator<Item = usize> + use<>> {
         let items = self.array(array, length)?;
-        Int::new(items.parameter(), items.values().min().unwrap_or(0)).length()?;
+        if items.values().fold(0, |signs, length| signs | length) < 0 {
+            Int::new(items.parameter(), items.values().min().unwrap_or(0)).length()?;
+        }
         Ok(items.values().map(|length| length as usize))
     }
 
+    #[inline(always)]
     fn layout(&mut self, old: Old) -> Result<&'static Layout> {
         let old = old.get()?;
         self.note_datatype(old).map(|()| &old.layout)
@@ -41,6 +47,7 @@ impl Recipe {
         if order == Order::C { data::Order::C } else { data::Order::Fortran }
     }
 
+    #[inline(always)]
     fn finish(self, layout: std::result::Result<Layout, LayoutError>, new: New) -> Result {
         new.create(Datatype::new(layout?, self, false))
     }
@@ -61,10 +68,14 @@ impl Recipe {
         new: New,
     ) -> Result {
         let (old, displacements) = (self.layout(old)?, self.array(displacements, count)?.values());
-        let (low, high) = displacements.clone().fold((0, 0), |(low, high), at| (at.min(low), at.max(high)));
-        self.bytes(low, old).and(self.bytes(high, old))?;
-        let unit = self.unit(old);
-        self.finish(old.indexed(lengths.zip(displacements.map(|at| at * unit))), new)
+        let (unit, mut overflows) = (self.unit(old), false);
+        let offsets = displacements.map(|at| {
+            let (offset, wrapped) = at.overflowing_mul(unit);
+            overflows |= wrapped;
+            offset
+        });
+        let layout = old.indexed(lengths.zip(offsets));
+        self.finish(if overflows { Err(LayoutError::Overflow) } else { layout }, new)
     }
 
     fn uneven(
@@ -149,13 +160,12 @@ pub fn type_create_struct(
 ) -> Result {
     let mut recipe = Recipe::new(Combiner::Struct);
     let count = recipe.count(count)?;
-    let lengths: Short<_> = recipe.lengths(lengths, count)?.collect();
-    let offsets: Short<_> = recipe.array(displacements, count)?.values().collect();
-    let mut layouts = Short::new();
-    for old in types.items(count)?.iter() {
-        layouts.push(recipe.layout(old.get()?)?);
+    let places = recipe.lengths(lengths, count)?.zip(recipe.array(displacements, count)?.values());
+    let mut fields = Short::new();
+    for ((length, offset), old) in places.zip(types.items(count)?.iter()) {
+        fields.push((length, offset, recipe.layout(old.get()?)?));
     }
-    let layout = recipe.structure(&lengths, &offsets, layouts.iter().copied())?;
+    let layout = recipe.structure(&fields)?;
     recipe.finish(Ok(layout), new)
 }
 
@@ -176,10 +186,11 @@ pub fn type_create_subarray(
 ) -> Result {
     let mut recipe = Recipe::new(Combiner::Subarray);
     let ndims = recipe.note(ndims).unsigned(Class::Dims)?;
-    let mut read = |array| recipe.lengths(array, ndims);
-    let (sizes, lengths, starts) = (read(sizes)?, read(subsizes)?, read(starts)?);
-    let slices: Short<_> =
-        sizes.zip(lengths).zip(starts).map(|((size, length), start)| Slice { size, length, start }).collect();
+    let (sizes, lengths) = (recipe.lengths(sizes, ndims)?, recipe.lengths(subsizes, ndims)?);
+    let mut slices = Short::new();
+    for ((size, length), start) in sizes.zip(lengths).zip(recipe.lengths(starts, ndims)?) {
+        slices.push(Slice { size, length, start });
+    }
     let layout = recipe.layout(old)?.subarray(&slices, recipe.order(old.abi(), order));
     recipe.finish(layout, new)
 }

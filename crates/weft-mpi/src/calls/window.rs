@@ -36,8 +36,7 @@ fn open(
     comm: Handle<Comm>,
     out: Slot<Win>,
 ) -> Result<usize> {
-    let (comm, hints) =
-        (comm.intra()?, HINTS.iter().fold(Info::default(), |all, hint| all.with(hint.0, hint.1)));
+    let (comm, hints) = (comm.intra()?, Info::default());
     take_hints(&hints, info.optional()?);
     if flavor == Flavor::Shared && !comm.group().peers().all(|peer| comm.engine.shares_memory(peer)) {
         fail!(RmaShared, "comm has ranks that share no memory; split it with MPI_COMM_TYPE_SHARED");
@@ -182,5 +181,9 @@ pub fn win_set_info(win: Handle<Win>, info: Handle<Info>) -> Result {
 }
 
 pub fn win_get_info(win: Handle<Win>, used: Slot<Info>) -> Result {
-    used.create(info::with_memory_kinds(win.get()?.hints.clone()))
+    let (given, hints) = (&win.get()?.hints, Info::default());
+    for (key, default) in HINTS {
+        hints.set(key, given.get(key).unwrap_or_else(|| default.into()));
+    }
+    used.create(info::with_memory_kinds(hints))
 }

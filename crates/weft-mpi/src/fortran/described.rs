@@ -1,5 +1,6 @@
 //! Buffers that arrive as array descriptors. A contiguous one is just its address.
 
+use super::compiler;
 use crate::abi::{Abi, Class};
 use crate::args::{Argument, Descriptor, Handle, Language, Out, Stage};
 use crate::boundary::{Call, Owner, boundary};
@@ -29,7 +30,7 @@ impl Usage {
     /// A binary for MPICH may come from a gfortran too old to tell its temporaries by.
     #[inline(always)]
     fn outlives(self, call: Call, descriptor: Descriptor) -> bool {
-        self.keeps && call.abi != Abi::Mpich && descriptor.is_temporary()
+        self.keeps && descriptor.is_temporary() && (call.abi != Abi::Mpich || compiler::marks_temporaries())
     }
 }
 

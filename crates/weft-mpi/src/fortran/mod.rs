@@ -3,6 +3,7 @@
 //! Results, arrays, strings and callbacks are not copied: `args` reads and writes them in place, by the
 //! parameter's language.
 
+mod compiler;
 mod described;
 
 use std::ptr;
@@ -35,6 +36,7 @@ fn translate<const N: usize>(abi: Abi, address: usize, sentinels: [(Sentinel, is
     sentinels.into_iter().find(|pair| is(pair.0)).map_or(address, |pair| pair.1 as usize)
 }
 
+#[inline(always)]
 pub fn buffer(Call { abi, .. }: Call, address: usize) -> usize {
     let sentinels = [
         (Sentinel::Bottom, abi.bottom()),
@@ -45,11 +47,13 @@ pub fn buffer(Call { abi, .. }: Call, address: usize) -> usize {
 }
 
 /// Either sentinel serves for one status or for many, as in C.
+#[inline(always)]
 pub fn status(Call { abi, .. }: Call, address: usize) -> usize {
     let sentinels = [Sentinel::StatusIgnore, Sentinel::StatusesIgnore];
     translate(abi, address, sentinels.map(|sentinel| (sentinel, abi.status_ignore())))
 }
 
+#[inline(always)]
 pub fn integers(Call { abi, .. }: Call, address: usize) -> usize {
     let sentinels = [
         (Sentinel::Unweighted, abi.unweighted()),
@@ -71,7 +75,7 @@ pub fn characters(Call { abi, .. }: Call, address: usize, length: usize) -> [usi
 
 /// # Safety
 /// `address` is that of an `INTEGER` or `LOGICAL`, of 64 bits if `wide` says so for this call.
-#[inline]
+#[inline(always)]
 pub unsafe fn integer(call: Call, wide: [bool; 2], address: usize) -> usize {
     let place = ptr::with_exposed_provenance::<i32>(address);
     // SAFETY: the caller's promise.
@@ -86,7 +90,7 @@ pub unsafe fn integer(call: Call, wide: [bool; 2], address: usize) -> usize {
 
 /// # Safety
 /// `address` is that of a handle.
-#[inline]
+#[inline(always)]
 pub unsafe fn handle(call: Call, kind: Kind, address: usize) -> usize {
     // SAFETY: the caller's promise.
     Id::word_of_integer(call.abi, kind, unsafe { ptr::with_exposed_provenance::<u32>(address).read() })
@@ -94,7 +98,7 @@ pub unsafe fn handle(call: Call, kind: Kind, address: usize) -> usize {
 
 /// # Safety
 /// `ierror` is the address of an `INTEGER`, or null if the optional argument is absent.
-#[inline]
+#[inline(always)]
 pub unsafe fn report(code: i32, ierror: usize) {
     // SAFETY: the caller's promise.
     if let Some(ierror) = unsafe { ptr::with_exposed_provenance_mut::<i32>(ierror).as_mut() } {

@@ -1,8 +1,8 @@
 //! Attributes, and their keys' callbacks. No lock is held while a callback runs.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Comm, Datatype};
 use crate::abi::Kind;
@@ -96,7 +96,20 @@ impl Entry<Keyval> {
 
 /// In the order in which they were set.
 #[derive(Default)]
-pub struct Attributes(Mutex<Vec<(Arc<Entry<Keyval>>, Value)>>);
+pub struct Attributes(OnceLock<Box<Mutex<Held>>>);
+
+type Held = Vec<(Arc<Entry<Keyval>>, Value)>;
+
+impl Attributes {
+    /// The list, unless the object has never had an attribute, as most have not.
+    fn existing(&self) -> Option<MutexGuard<'_, Held>> {
+        self.0.get().map(|held| held.lock())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Held> {
+        self.0.get_or_init(Box::default).lock()
+    }
+}
 
 pub trait Attributed: Handled {
     fn attributes(&self) -> &Attributes;
@@ -116,13 +129,13 @@ impl Attributed for Datatype {
 
 impl<T: Attributed> Entry<T> {
     pub fn attribute(&self, key: &Entry<Keyval>) -> Option<Value> {
-        self.attributes().0.lock().iter().find(|held| held.0.id() == key.id()).map(|held| held.1.clone())
+        self.attributes().existing()?.iter().find(|held| held.0.id() == key.id()).map(|held| held.1.clone())
     }
 
     pub fn set_attribute(&self, key: &Entry<Keyval>, value: Value) -> Result {
         let key = key.hold();
         self.delete_attribute(&key)?;
-        self.attributes().0.lock().push((key, value));
+        self.attributes().lock().push((key, value));
         Ok(())
     }
 
@@ -130,22 +143,23 @@ impl<T: Attributed> Entry<T> {
     pub fn delete_attribute(&self, key: &Entry<Keyval>) -> Result {
         let (key, Some(value)) = (key.hold(), self.attribute(key)) else { return Ok(()) };
         key.delete(self.id(), value)?;
-        self.attributes().0.lock().retain(|held| held.0.id() != key.id());
+        self.attributes().lock().retain(|held| held.0.id() != key.id());
         Ok(())
     }
 
     /// Deletes the newest first, which the standard requires of `MPI_COMM_SELF` (section 11.2.4).
     pub fn delete_attributes(&self) -> Result {
-        let newest = || self.attributes().0.lock().last().map(|held| held.0.clone());
+        let newest = || self.attributes().existing()?.last().map(|held| held.0.clone());
         std::iter::from_fn(newest).try_for_each(|key| self.delete_attribute(&key))
     }
 
     /// Gives a new duplicate its attributes. If a callback fails, the duplicate is freed.
     pub fn copy_attributes(&self, duplicate: &Entry<T>) -> Result<Id> {
-        let (id, held) = (duplicate.id(), self.attributes().0.lock().clone());
+        let (id, held) =
+            (duplicate.id(), self.attributes().existing().map(|held| held.clone()).unwrap_or_default());
         let copied = held.into_iter().try_for_each(|(key, value)| {
             let copy = key.copied(self.id(), value)?;
-            duplicate.attributes().0.lock().extend(copy.map(|copy| (key, copy)));
+            duplicate.attributes().lock().extend(copy.map(|copy| (key, copy)));
             Ok(())
         });
         copied.map(|()| id).inspect_err(|_| {

@@ -1,5 +1,6 @@
 //! Datatypes: a layout, and what the program can ask about how it was made.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -11,7 +12,7 @@ use super::Attributes;
 use crate::abi::{Combiner, Listed, NamedDatatype};
 use crate::args::{Int, Items, Width};
 use crate::error::{Result, fail};
-use crate::registry::{Entry, Id};
+use crate::registry::{Entry, Id, Ref};
 
 /// How many constructors may be stacked. It bounds the recursion that drops a datatype.
 const MAX_NESTING: usize = 4096;
@@ -25,6 +26,7 @@ pub struct Datatype {
 }
 
 impl Datatype {
+    #[inline(always)]
     pub fn new(layout: Layout, recipe: Recipe, committed: bool) -> Datatype {
         let (name, attributes) = Default::default();
         Datatype { layout, committed: committed.into(), recipe, name, attributes }
@@ -37,17 +39,36 @@ pub struct Recipe {
     pub integers: SmallVec<[i32; 12]>,
     pub addresses: SmallVec<[isize; 4]>,
     pub large_counts: Vec<isize>,
-    pub datatypes: SmallVec<[Arc<Entry<Datatype>>; 4]>,
+    pub datatypes: SmallVec<[Ingredient; 4]>,
     nesting: usize,
 }
 
+/// A datatype that another was made of. A predefined one lasts for ever, and so is not counted.
+pub enum Ingredient {
+    Predefined(Ref<Datatype>),
+    Derived(Arc<Entry<Datatype>>),
+}
+
+impl Deref for Ingredient {
+    type Target = Entry<Datatype>;
+
+    fn deref(&self) -> &Entry<Datatype> {
+        match self {
+            Ingredient::Predefined(datatype) => datatype,
+            Ingredient::Derived(datatype) => datatype,
+        }
+    }
+}
+
 impl Recipe {
+    #[inline(always)]
     pub fn new(combiner: Combiner) -> Recipe {
         let (integers, addresses, large_counts, datatypes) = Default::default();
         Recipe { combiner, integers, addresses, large_counts, datatypes, nesting: 0 }
     }
 
     /// Records an argument. Its C type alone decides which array it goes in.
+    #[inline(always)]
     pub fn note(&mut self, argument: Int) -> Int {
         match argument.parameter.width {
             Width::Int => self.integers.push(argument.int()),
@@ -60,11 +81,10 @@ impl Recipe {
     /// Records an array of arguments.
     #[inline(always)]
     pub fn note_all(&mut self, items: Items<Int>) {
-        let values = items.values();
-        match items.parameter().width {
-            Width::Int => self.integers.extend(values.map(|value| value as i32)),
-            Width::Wide => self.addresses.extend(values),
-            Width::Large => self.large_counts.extend(values),
+        match (items.parameter().width, items.ints()) {
+            (Width::Int, Some(ints)) => self.integers.extend_from_slice(ints),
+            (Width::Large, _) => self.large_counts.extend(items.values()),
+            _ => items.values().for_each(|value| self.addresses.push(value)),
         }
     }
 
@@ -80,21 +100,19 @@ impl Recipe {
         if in_extents { old.extent() } else { 1 }
     }
 
-    /// The layout of a structure whose fields have been noted, and have the layouts `olds`.
-    pub fn structure<'a>(
-        &self,
-        lengths: &[usize],
-        offsets: &[isize],
-        olds: impl Iterator<Item = &'a Layout> + Clone,
-    ) -> Result<Layout> {
-        let mut layout = Layout::structure(olds.enumerate().map(|(i, old)| (lengths[i], offsets[i], old)))?;
+    /// The layout of a structure whose fields have been noted. Each is a length, an offset and a layout.
+    pub fn structure(&self, fields: &[(usize, isize, &Layout)]) -> Result<Layout> {
+        let mut layout = Layout::structure(fields.iter().copied())?;
 
-        // MPI-1's MPI_LB and MPI_UB set one bound each.
+        // MPI-1's MPI_LB and MPI_UB, which have no data, set one bound each.
+        if fields.iter().all(|(.., old)| old.size() > 0) {
+            return Ok(layout);
+        }
         let marks = |marker| {
-            let fields = self.datatypes.iter().zip(offsets).zip(lengths);
+            let fields = self.datatypes.iter().zip(fields);
             fields
-                .filter(move |((old, _), length)| old.id() == Id::named(marker) && **length > 0)
-                .map(|((_, &at), _)| at)
+                .filter(move |(old, field)| old.id() == Id::named(marker) && field.0 > 0)
+                .map(|(_, field)| field.1)
         };
         let (lower, upper) = (marks(NamedDatatype::Lb).min(), marks(NamedDatatype::Ub).max());
         if lower.or(upper).is_some() {
@@ -105,12 +123,18 @@ impl Recipe {
         Ok(layout)
     }
 
-    pub fn note_datatype(&mut self, datatype: &Entry<Datatype>) -> Result {
+    #[inline(always)]
+    pub fn note_datatype(&mut self, datatype: Ref<Datatype>) -> Result {
         if datatype.recipe.nesting == MAX_NESTING {
             fail!(Type, "the datatype is made of more than {MAX_NESTING} nested constructors");
         }
         self.nesting = self.nesting.max(datatype.recipe.nesting + 1);
-        self.datatypes.push(datatype.hold());
+        let is_predefined = datatype.is_predefined();
+        self.datatypes.push(if is_predefined {
+            Ingredient::Predefined(datatype)
+        } else {
+            Ingredient::Derived(datatype.hold())
+        });
         Ok(())
     }
 }

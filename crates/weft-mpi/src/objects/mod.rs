@@ -17,8 +17,6 @@ mod section;
 mod topology;
 mod win;
 
-use parking_lot::Mutex;
-
 pub use attributes::{Attributed, Attributes, Keyval, Value};
 pub use comm::{Comm, Group, Session};
 pub use datarep::{Datarep, Registered};
@@ -37,13 +35,10 @@ pub use win::{Epoch, Win};
 
 use crate::abi::*;
 use crate::args::Handled;
-use crate::registry::{Entry, Id, Object};
+use crate::registry::{Entry, Object};
 
-/// A message that a matched probe took out of the queue, until it is received.
-pub struct Message {
-    pub claimed: Mutex<Option<weft_engine::Message>>,
-    pub comm: Id,
-}
+/// A message that a matched probe took out of the queue. The engine keeps it, so no handle has an object.
+pub enum Message {}
 
 macro_rules! handled {
     ($($object:ident: $named:ident),*) => {$(

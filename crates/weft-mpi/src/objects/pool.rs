@@ -51,13 +51,12 @@ impl Ledger {
         }
     }
 
-    fn reserve(&mut self, core: &mut Core, cost: usize) -> Option<()> {
-        let (_, size) = self.attached?;
-        let fits = [false, true].into_iter().any(|all| {
+    fn has_room(&mut self, core: &mut Core, cost: usize) -> bool {
+        let Some((_, size)) = self.attached else { return false };
+        [false, true].into_iter().any(|all| {
             self.reclaim(core, all);
             size.is_none_or(|size| cost <= size - self.used)
-        });
-        fits.then(|| self.used += cost)
+        })
     }
 
     fn report(&mut self) -> Result {
@@ -97,20 +96,30 @@ impl Pool {
         })
     }
 
-    /// Makes room for `bytes`, and keeps the copy whose send `start` begins.
+    /// Makes room for `bytes`, and unless they can be sent `at_once`, keeps the copy whose send `start` begins.
     pub fn send(
         &self,
         engine: &Engine,
         bytes: usize,
+        at_once: impl Fn(&mut Core) -> bool,
         start: impl FnOnce() -> Result<(RequestId, Packed)>,
     ) -> Result {
         // The program has allowed its own ABI's overhead, of which MPICH's is the least.
         let cost = bytes + Abi::Mpich.bsend_overhead() as usize;
-        if engine.test(|core| self.0.lock().reserve(core, cost)).is_none() {
+        let sent = engine.test(|core| {
+            let mut ledger = self.0.lock();
+            let is_sent = ledger.has_room(core, cost).then(|| at_once(core))?;
+            ledger.used += if is_sent { 0 } else { cost };
+            Some(is_sent)
+        });
+        let Some(is_sent) = sent else {
             let Ledger { attached: Some((_, Some(size))), used, .. } = *self.0.lock() else {
                 fail!(Buffer, "no buffer is attached")
             };
             fail!(Buffer, "{bytes} bytes do not fit the attached buffer, which has {size} and uses {used}");
+        };
+        if is_sent {
+            return Ok(());
         }
         let (started, ledger) = (start(), &mut *self.0.lock());
         let (request, copy) = started.inspect_err(|_| ledger.used -= cost)?;

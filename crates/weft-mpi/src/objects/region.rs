@@ -205,6 +205,7 @@ impl Varying {
     }
 
     /// Passes each rank's block through `keep`, which may hold on to its datatype.
+    #[inline(always)]
     pub fn blocks(
         self,
         ranks: u32,
@@ -213,16 +214,22 @@ impl Varying {
         let ranks = ranks as usize;
         let (counts, displacements) = (self.counts.items(ranks)?, self.displacements.items(ranks)?);
         let mut blocks = Vec::with_capacity(ranks);
+        let one = match self.datatypes {
+            Datatypes::One(one) if ranks > 0 => Some(one.committed()?),
+            _ => None,
+        };
         for rank in 0..ranks {
             let (count, displacement) = (counts.at(rank).get()?, displacements.at(rank).get()?);
-            let (datatype, unit) = match self.datatypes {
-                Datatypes::One(one) => one.committed().map(|one| (one, one.layout.extent()))?,
+            let (datatype, unit) = match (one, self.datatypes) {
+                (Some(one), _) => (one, one.layout.extent()),
+                (_, Datatypes::Each(each)) if count.value != 0 => {
+                    (each.items(ranks)?.at(rank).get()?.committed()?, 1)
+                }
                 // Programs leave the datatype of an empty block null, and other libraries let them.
-                Datatypes::Each(_) if count.value == 0 => {
+                _ => {
                     blocks.push(Packed::EMPTY.buffer());
                     continue;
                 }
-                Datatypes::Each(each) => (each.items(ranks)?.at(rank).get()?.committed()?, 1),
             };
             let offset = displacement.value.checked_mul(unit).ok_or_else(|| too_large(displacement))?;
             // From MPI_BOTTOM, the displacement is the address.

@@ -137,7 +137,8 @@ impl Representation {
             }
             (Combiner::Struct, [_, arrays @ ..]) => {
                 let lengths: Vec<_> = arrays[..olds.len()].iter().map(|&length| length as usize).collect();
-                recipe.structure(&lengths, &arrays[olds.len()..], olds.iter())?
+                let field = |(index, old)| (lengths[index], arrays[olds.len() + index], old);
+                recipe.structure(&olds.iter().enumerate().map(field).collect::<Vec<_>>())?
             }
             (Combiner::Resized, &[lower_bound, extent]) => old.resized(lower_bound, extent)?,
             (Combiner::Subarray | Combiner::Darray, _) => self.array(recipe, old)?,

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
 use parking_lot::Mutex;
 use weft_engine::{Engine, RequestId, Window};
@@ -67,12 +67,14 @@ pub struct Win {
     pub each: Box<[EpochCell]>,
     /// How many of those are locks.
     pub locks: AtomicU32,
-    /// The targets, between `MPI_Win_start` and `MPI_Win_complete`.
-    pub started: Mutex<Option<Vec<u32>>>,
+    /// Whether it is between `MPI_Win_start` and `MPI_Win_complete`, and the targets if so.
+    pub is_started: AtomicBool,
+    pub targets: Mutex<Vec<u32>>,
     /// The receives of the origins' notices, between `MPI_Win_post` and `MPI_Win_wait`.
     pub posted: Mutex<Option<Vec<RequestId>>>,
     pub errhandler: HandlerSlot,
     pub name: Mutex<Vec<u8>>,
+    /// Those that the program has given.
     pub hints: Info,
     attributes: Attributes,
 }
@@ -88,7 +90,7 @@ impl Win {
             model: abi.win_unified(),
         };
         let each = (0..inner.comm().size()).map(|_| EpochCell::default()).collect();
-        let (all, locks, started, posted, name, attributes) = Default::default();
+        let (all, locks, is_started, targets, posted, name, attributes) = Default::default();
         let errhandler = HandlerSlot::fatal();
         Win {
             engine,
@@ -98,7 +100,8 @@ impl Win {
             all,
             each,
             locks,
-            started,
+            is_started,
+            targets,
             posted,
             errhandler,
             name,
