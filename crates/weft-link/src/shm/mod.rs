@@ -67,6 +67,9 @@ pub struct ShmLink {
     listener: Socket,
     /// Accepted sockets that have not greeted us yet, by descriptor.
     strangers: HashMap<u32, Socket>,
+    /// The socket of a peer whose ring could not be opened. It stays open until the cause has been reported, or the
+    /// peer would be first to report that this rank has ended.
+    turned_away: Option<Socket>,
     /// Descriptors that peers have passed, by peer and key.
     passed: HashMap<(PeerId, u64), Option<OwnedFd>>,
     poller: Poller,
@@ -89,6 +92,7 @@ impl ShmLink {
             poller: Poller::new(&listener)?,
             listener,
             strangers: HashMap::new(),
+            turned_away: None,
             passed: HashMap::new(),
             lost: Vec::new(),
         })
@@ -169,7 +173,13 @@ impl ShmLink {
         };
         let Some(peer) = self.roster.recognise(&greeting) else { return Ok(()) };
         if self.peers[peer as usize].inbound.is_none() {
-            let reader = Reader::open(ring.ok_or(rustix::io::Errno::MFILE)?)?;
+            let reader = match ring.ok_or(rustix::io::Errno::MFILE.into()).and_then(Reader::open) {
+                Ok(reader) => reader,
+                Err(error) => {
+                    self.turned_away = Some(socket);
+                    return Err(error);
+                }
+            };
             self.poller.watch(&socket, INBOUND | u64::from(peer))?;
             self.peers[peer as usize].process.get_or_insert(process);
             let parity = 1 - self.parity(peer);
@@ -317,6 +327,7 @@ impl Link for ShmLink {
     }
 
     fn service(&mut self) -> io::Result<bool> {
+        self.turned_away = None;
         let ready = self.poller.ready()?;
         for &token in &ready {
             if token == LISTENER { self.admit()? } else { self.check_socket(token)? }
