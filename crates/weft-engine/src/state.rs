@@ -10,7 +10,6 @@ use weft_link::{AnyLink, Link};
 use crate::collective::Executor;
 use crate::comm::Contexts;
 use crate::device::Devices;
-use crate::engine::Luck;
 use crate::helper::Helper;
 use crate::matching::Queue;
 use crate::protocol::{ANY_PEER, Arrival, BURST, Heaps, Peers, is_access};
@@ -25,6 +24,8 @@ const FRAME_WEIGHT: usize = 1024;
 const FRAMES_PER_SERVICE: u32 = 1 << 14;
 /// A program that polls has its link serviced this often.
 const SERVICE_INTERVAL: Duration = Duration::from_micros(20);
+/// The same where ranks outnumber cores, and a rank would otherwise do it in every turn.
+const CROWDED_SERVICE_INTERVAL: Duration = Duration::from_micros(500);
 
 /// Everything that the engine's lock guards. No method blocks.
 pub struct Core {
@@ -68,7 +69,6 @@ pub struct Core {
     spare_bells: Vec<Arc<Bell>>,
     /// What the link was last told by `set_attentive`.
     is_attentive: bool,
-    pub(crate) luck: Luck,
     pub(crate) visits_until_round: u32,
     pub(crate) frames: u32,
     pub(crate) watch: Watch,
@@ -106,7 +106,6 @@ impl Core {
             // Made now, so that a rank that later runs out of descriptors can still sleep.
             spare_bells: Bell::new().map(Arc::new).into_iter().collect(),
             is_attentive: false,
-            luck: Luck::default(),
             visits_until_round: 0,
             frames: 0,
             watch: Watch::default(),
@@ -192,7 +191,8 @@ impl Core {
     /// As `service`, for callers that may come far more often than is worth a system call.
     pub(crate) fn service_if_due(&mut self) -> bool {
         let now = Instant::now();
-        let due = now - self.serviced >= SERVICE_INTERVAL;
+        let due =
+            now - self.serviced >= if self.crowded { CROWDED_SERVICE_INTERVAL } else { SERVICE_INTERVAL };
         if due {
             self.serviced = now;
         }

@@ -12,8 +12,6 @@ pub const SPINS: u32 = 128;
 const SPIN_FOR: Duration = Duration::from_micros(30);
 /// How long a rank stays runnable. Waking a sleeping core costs tens of microseconds.
 const YIELD_FOR: Duration = Duration::from_millis(2);
-/// The same where ranks outnumber cores, and every poll takes time from a rank that has work.
-const YIELD_FOR_CROWDED: Duration = Duration::from_micros(300);
 const FIRST_SLEEP: Duration = Duration::from_micros(500);
 const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 
@@ -51,6 +49,12 @@ impl Backoff {
         *self = Self::new(self.crowded);
     }
 
+    /// Whether the clock of this stretch has yet to start.
+    #[inline]
+    pub fn is_fresh(&self) -> bool {
+        self.since.is_none()
+    }
+
     /// The pause that fits the time waited so far.
     #[inline]
     pub fn pause(&mut self) -> Pause {
@@ -67,7 +71,7 @@ impl Backoff {
         if !self.crowded && waited < SPIN_FOR {
             self.spins = 0;
             Pause::Check
-        } else if waited < if self.crowded { YIELD_FOR_CROWDED } else { YIELD_FOR } {
+        } else if waited < YIELD_FOR {
             Pause::Yield
         } else {
             Pause::Sleep(sleep_after(waited))

@@ -77,7 +77,7 @@ impl Plan {
             return self.receive(0, output);
         }
         let block = |rank: u32| theirs.part(starts[rank as usize], starts[rank as usize + 1]);
-        (1..self.size).for_each(|rank| self.send(rank, block(rank)));
+        self.send_to_others(block);
         self.copy(block(0), output);
     }
 }

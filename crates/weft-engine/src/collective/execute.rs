@@ -141,7 +141,7 @@ impl Core {
             self.start_on_gpu((comm, call), (id, run), cookie.is_none());
             return Ok(id);
         }
-        run.reserve_scratch()?;
+        self.executor.spares.reserve_scratch(&mut run)?;
         self.begin(run, cookie.unwrap_or(0))
     }
 
@@ -156,7 +156,7 @@ impl Core {
         // No collective has a negative tag.
         run.tag = -1;
         if !run.move_to_gpu(op.reducer(into.layout), 100) {
-            run.reserve_scratch()?;
+            self.executor.spares.reserve_scratch(&mut run)?;
         }
         self.begin(run, 0)
     }
@@ -184,7 +184,7 @@ impl Core {
         share: u32,
     ) {
         if !run.move_to_gpu(reducer, share)
-            && let Err(error) = run.reserve_scratch()
+            && let Err(error) = self.executor.spares.reserve_scratch(&mut run)
         {
             self.requests[id].note(error);
         }

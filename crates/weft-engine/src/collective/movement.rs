@@ -1,5 +1,7 @@
 //! The algorithms that only move data.
 
+use weft_link::FRAME;
+
 use super::Neighbours;
 use super::plan::{Place, Places, Plan, distances};
 
@@ -9,14 +11,35 @@ const SCATTERED_BROADCAST: usize = 512 << 10;
 const SEGMENT: usize = 256 << 10;
 /// How many peers a rank serves at once when it talks to all.
 const WINDOW: u32 = 32;
-/// The largest collective that one rank serves for all, where ranks share cores.
-const STAR_RANKS: u32 = 64;
-const STAR_BYTES: usize = 2 << 10;
+/// Up to this length, an alltoall in place sets all its blocks aside at once.
+const SHORT_BLOCK: usize = 2 << 10;
+/// Where ranks share cores, each round costs every rank a turn on one. Up to this many then make do with one round.
+const ONE_ROUND_RANKS: u32 = 64;
+/// Up to this many, all send to all rather than wait for one.
+const MESH_RANKS: u32 = 4;
+/// The longest block that a rank of such an allgather sends to each other. Longer ones gain more from few partners.
+const DIRECT_BLOCK: usize = 256 << 10;
 
 impl Plan {
     /// Whether a collective on `len` bytes from each rank should meet at one rank.
     pub(super) fn is_star(&self, len: usize) -> bool {
-        self.crowded && (3..=STAR_RANKS).contains(&self.size) && len <= STAR_BYTES
+        self.crowded && (3..=ONE_ROUND_RANKS).contains(&self.size) && len <= FRAME
+    }
+
+    /// Whether fewer rounds are also worth more messages, which on a network they are not.
+    pub(super) fn saves_rounds(&self) -> bool {
+        self.is_star(0) && self.is_on_one_node()
+    }
+
+    /// Whether a short collective should meet at every rank.
+    pub(super) fn is_mesh(&self, len: usize) -> bool {
+        self.saves_rounds() && self.is_star(len) && self.size <= MESH_RANKS
+    }
+
+    pub(super) fn send_to_others(&mut self, data: impl Fn(u32) -> Place) {
+        for distance in 1..self.size {
+            self.send(self.above(distance), data(self.above(distance)));
+        }
     }
 
     /// All send `input` to rank 0, which runs `collect` and sends back `output`. It has a single round.
@@ -24,7 +47,7 @@ impl Plan {
         if self.rank == 0 {
             collect(self);
             self.wait();
-            (1..self.size).for_each(|rank| self.send(rank, output));
+            self.send_to_others(|_| output);
         } else {
             self.send(0, input);
             self.wait();
@@ -37,10 +60,13 @@ impl Plan {
         if let Some(nodes) = self.levels() {
             return self.barrier_over(&nodes);
         }
+        let nothing = Place::default();
+        if self.is_mesh(0) {
+            self.send_to_others(|_| nothing);
+            return self.gather(None, Places::Even(nothing));
+        }
         if self.is_star(0) {
-            let nothing = Place::default();
-            return self
-                .star(nothing, nothing, |plan| (1..plan.size).for_each(|rank| plan.receive(rank, nothing)));
+            return self.star(nothing, nothing, |plan| plan.gather(None, Places::Even(nothing)));
         }
         for distance in distances(self.size) {
             self.send(self.above(distance), Place::default());
@@ -72,11 +98,8 @@ impl Plan {
         if data.len >= SCATTERED_BROADCAST && self.size > 2 {
             return self.scattered_broadcast(data, root);
         }
-        if self.is_star(data.len) {
-            return match self.rank == root {
-                true => (1..self.size).for_each(|distance| self.send(self.above(distance), data)),
-                false => self.receive(root, data),
-            };
+        if self.is_star(data.len) || self.saves_rounds() {
+            return if self.rank == root { self.send_to_others(|_| data) } else { self.receive(root, data) };
         }
         // A binomial tree, in which a rank's parent is the rank with its lowest bit cleared.
         let position = self.below(root);
@@ -158,9 +181,14 @@ impl Plan {
         }
         let (rank, size) = (self.rank, self.size);
         let own = own.unwrap_or(blocks.of(rank));
-        if let (Places::Even(first), true) = (blocks, self.is_star(blocks.of(0).len * size as usize)) {
-            let all = Place { len: first.len * size as usize, ..first };
-            return self.star(own, all, |plan| plan.gather(Some(own), blocks));
+        if self.is_star(0) {
+            let total = (0..size).map(|rank| blocks.of(rank).len).sum();
+            if self.is_star(total) && !self.is_mesh(total) {
+                return self.allgather_at_first(own, blocks, total);
+            } else if self.saves_rounds() && total <= DIRECT_BLOCK * size as usize {
+                self.send_to_others(|_| own);
+                return self.gather(Some(own), blocks);
+            }
         }
         if size > 1 {
             self.send(self.below(1), own);
@@ -176,6 +204,25 @@ impl Plan {
             blocks.span(rank, count, size, |data| self.send(to, data));
             blocks.span(from, count, size, |into| self.receive(from, into));
         }
+    }
+
+    /// Uneven blocks are packed for the way back, so that it takes one message.
+    fn allgather_at_first(&mut self, own: Place, blocks: Places, total: usize) {
+        if let Places::Even(first) = blocks {
+            return self.star(own, Place { len: total, ..first }, |plan| plan.gather(Some(own), blocks));
+        }
+        let (all, mut end) = (self.scratch(total), 0);
+        let next = |rank| {
+            end += blocks.of(rank).len;
+            all.part(end - blocks.of(rank).len, end)
+        };
+        let parts: Vec<_> = (0..self.size).map(next).collect();
+        self.star(own, all, |plan| {
+            plan.copy(own, parts[0]);
+            (1..plan.size).for_each(|rank| plan.receive(rank, parts[rank as usize]));
+        });
+        self.wait();
+        (0..).zip(parts).for_each(|(rank, part)| self.copy(part, blocks.of(rank)));
     }
 
     /// Empty blocks are not sent, so a sparse exchange opens few connections.
@@ -213,7 +260,7 @@ impl Plan {
     /// Short blocks are set aside all at once. Otherwise the ranks pair off in each round and swap blocks,
     /// so one block of scratch is enough.
     pub fn alltoall_in_place(&mut self, blocks: Places) {
-        if let Places::Even(first @ Place { len: ..=STAR_BYTES, .. }) = blocks {
+        if let Places::Even(first @ Place { len: ..=SHORT_BLOCK, .. }) = blocks {
             let copy = self.scratch(first.len * self.size as usize);
             self.copy(Place { len: copy.len, ..first }, copy);
             return self.alltoall(Places::Even(copy.part(0, first.len)), blocks);

@@ -58,6 +58,11 @@ impl Nodes {
         (node as u32, at - self.starts[node])
     }
 
+    /// Whether a team is one of ranks on different nodes.
+    pub fn are_apart(&self, team: &[u32]) -> bool {
+        matches!(*team, [first, second, ..] if self.find(first).0 != self.find(second).0)
+    }
+
     /// The two teams of `rank`, where `root` speaks for its own node and the lowest rank for any other.
     fn teams(&self, rank: u32, root: u32) -> Teams<'_> {
         let ((node, position), (root_node, root_position)) = (self.find(rank), self.find(root));

@@ -74,6 +74,8 @@ pub struct Plan {
     pub crowded: bool,
     /// Present if the ranks are on several nodes.
     pub nodes: Option<Arc<Nodes>>,
+    /// The present ranks are one of each node.
+    among_nodes: bool,
     pub operands: Operands,
     pub steps: Vec<Step>,
     /// The length of the scratch buffer.
@@ -112,6 +114,10 @@ impl Plan {
         self.steps.push(Step::Wait);
     }
 
+    pub fn is_on_one_node(&self) -> bool {
+        self.nodes.is_none() && !self.among_nodes
+    }
+
     /// The nodes, if a collective gains from two levels.
     pub fn levels(&self) -> Option<Arc<Nodes>> {
         self.nodes.clone().filter(|nodes| nodes.has_levels())
@@ -124,7 +130,10 @@ impl Plan {
 
     /// Plans as if `team` were all the ranks, and waits for the end of that.
     pub fn within(&mut self, team: Team, plan: impl FnOnce(&mut Self)) {
-        let (outer, first) = ((self.rank, self.size, self.nodes.take()), self.steps.len());
+        let among_nodes = self.nodes.as_ref().is_some_and(|nodes| nodes.are_apart(team.members));
+        let outer =
+            (self.rank, self.size, self.nodes.take(), std::mem::replace(&mut self.among_nodes, among_nodes));
+        let first = self.steps.len();
         (self.rank, self.size) = (team.position, team.members.len() as u32);
         plan(self);
         self.wait();
@@ -136,7 +145,7 @@ impl Plan {
                 *rank = team.members[*rank as usize];
             }
         }
-        (self.rank, self.size, self.nodes) = outer;
+        (self.rank, self.size, self.nodes, self.among_nodes) = outer;
     }
 
     /// Receives a rank's operand, sets `into` to its combination with `with`, and waits. The lower rank's

@@ -12,6 +12,8 @@ use super::plan::{Place, Places, Plan, collector, distances};
 const SHARED_WORK: usize = 16 << 10;
 /// The same for two ranks, where sharing saves arithmetic but no traffic.
 const SHARED_WORK_OF_PAIR: usize = 64 << 10;
+/// The same for a reduction to one rank where ranks outnumber cores.
+const SHARED_WORK_OF_CROWD: usize = 256 << 10;
 
 /// The communicator's tree, and who holds each leaf.
 #[derive(Clone, Copy)]
@@ -132,6 +134,10 @@ impl Plan {
             return self.allreduce_over(&nodes, input, output);
         }
         let tree = Tree::new(self.size, 0);
+        if self.is_mesh(input.len) && self.operands.foldable {
+            self.send_to_others(|_| input);
+            return self.combine_alone(tree, input, output);
+        }
         if self.is_star(input.len) {
             return self.star(input, output, |plan| plan.combine_alone(tree, input, output));
         }
@@ -213,7 +219,14 @@ impl Plan {
             return self.reduce_over(&nodes, input, output, root);
         }
         let tree = Tree::new(self.size, root);
-        let shared = tree.leaves > 2 && input.len >= SHARED_WORK;
+        if self.is_star(input.len) {
+            return match output {
+                Some(output) => self.combine_alone(tree, input, output),
+                None => self.send(root, input),
+            };
+        }
+        let shared =
+            tree.leaves > 2 && input.len >= if self.crowded { SHARED_WORK_OF_CROWD } else { SHARED_WORK };
         let (leaf, root_leaf) = (tree.leaf(self.rank), tree.leaf(root));
         let only_sends = tree.holder(leaf) != self.rank
             || !shared && tree.twin(self.rank).is_none() && collector(leaf, 2, root_leaf) != leaf;
@@ -248,8 +261,13 @@ impl Plan {
             return self.reduce_scatter_over(&nodes, input, output, starts);
         }
         let tree = Tree::new(self.size, 0);
-        if self.is_star(input.len) {
+        if self.is_star(input.len) && !self.is_mesh(input.len) {
             return self.reduce_scatter_at_first(tree, input, output, starts);
+        }
+        if self.saves_rounds() && self.is_star(input.len / self.size as usize) {
+            let block = |rank: u32| input.part(starts[rank as usize], starts[rank as usize + 1]);
+            self.send_to_others(block);
+            return self.combine_alone(tree, block(self.rank), output);
         }
         let keeps_own = tree.pairs == 0 && tree.mirror(self.rank) == self.rank && !overlaps;
         let sum = self.scratch(if keeps_own && self.size <= 2 { 0 } else { input.len });
@@ -278,7 +296,7 @@ impl Plan {
         let sum = self.scratch(input.len);
         self.combine_alone(tree, input, sum);
         let block = |rank: u32| sum.part(starts[rank as usize], starts[rank as usize + 1]);
-        (1..self.size).for_each(|rank| self.send(rank, block(rank)));
+        self.send_to_others(block);
         self.copy(block(0), output);
     }
 

@@ -65,13 +65,6 @@ impl Run {
         }));
     }
 
-    pub(super) fn reserve_scratch(&mut self) -> Result<(), Error> {
-        let len = self.plan.scratch;
-        // SAFETY: the run owns the scratch, and lives until all of its steps have completed.
-        self.regions[SCRATCH as usize] = unsafe { Region::plain_at(self.scratch.reserve(len)?, len) };
-        Ok(())
-    }
-
     /// Lets go of everything but its own memory.
     fn clear(&mut self) {
         self.regions.clear();
@@ -108,6 +101,20 @@ impl Spares {
         run.plan.reset(rank, size);
         run.regions.push(Region::default());
         run
+    }
+
+    /// Reserves the scratch of a run. A long one takes over that of the kept run which has the most.
+    pub(super) fn reserve_scratch(&mut self, run: &mut Run) -> Result<(), Error> {
+        let len = run.plan.scratch;
+        if len > KEPT_SCRATCH.max(run.scratch.capacity())
+            && let Some(kept) = self.0.iter_mut().find(|kept| kept.scratch.capacity() >= len)
+        {
+            kept.clear();
+            run.scratch = std::mem::take(&mut kept.scratch);
+        }
+        // SAFETY: the run owns the scratch, and lives until all of its steps have completed.
+        run.regions[SCRATCH as usize] = unsafe { Region::plain_at(run.scratch.reserve(len)?, len) };
+        Ok(())
     }
 
     #[cold]

@@ -1,7 +1,7 @@
 //! One rank: its life, its lock, and the blocking calls.
 
 mod join;
-mod luck;
+mod turns;
 mod waiting;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +12,7 @@ use weft_host::lock::BiasedLock;
 use weft_host::settings::Settings;
 use weft_link::{AnyLink, Link};
 
-pub(crate) use self::luck::Luck;
+use self::turns::Crowd;
 use crate::comm::Route;
 use crate::device;
 use crate::helper::Helper;
@@ -38,6 +38,7 @@ pub struct Engine {
     visits: AtomicU32,
     finished: AtomicBool,
     crowded: bool,
+    crowd: Crowd,
     me: PeerId,
     world: Group,
     settings: OnceLock<Settings>,
@@ -62,6 +63,7 @@ impl Engine {
             visits: AtomicU32::new(0),
             finished: AtomicBool::new(false),
             crowded: options.crowded,
+            crowd: Crowd::new(me, addresses.len() as u32),
             me,
             world: Group::new((0..addresses.len() as PeerId).collect()),
             settings: OnceLock::new(),
@@ -139,6 +141,9 @@ impl Engine {
     #[inline(always)]
     pub fn send(&self, comm: &Comm, to: u32, tag: i32, data: Buffer, mode: Mode) -> Result<(), Error> {
         let request = self.lock().send_buffer(Envelope::new(comm, to, tag), data, mode, Sender::Blocking)?;
+        if request != RequestId::DONE && self.crowded {
+            self.spin_for(request);
+        }
         self.complete(request)
     }
 
@@ -146,7 +151,8 @@ impl Engine {
     #[inline(always)]
     pub fn receive(&self, comm: &Comm, from: Option<u32>, tag: Option<i32>, into: Buffer) -> Outcome {
         let (route, mut core) = (comm.source(from), self.visit());
-        if let Some(status) = core.receive_at_once(route, tag, &into, self.patience()) {
+        let is_patient = self.patience(&core, true);
+        if let Some(status) = core.receive_at_once(route, tag, &into, is_patient) {
             return Outcome { status, ..Outcome::default() };
         }
         drop(core);
@@ -155,14 +161,7 @@ impl Engine {
 
     #[inline(never)]
     fn await_message(&self, route: Route, tag: Option<i32>, into: Buffer) -> Outcome {
-        let mut core = self.lock();
-        if self.crowded
-            && let Some(status) = core.receive_with_luck(route, tag, into)
-        {
-            return Outcome { status, ..Outcome::default() };
-        }
-        let posted = core.receive_buffer(route, tag, into, 0);
-        drop(core);
+        let posted = self.lock().receive_buffer(route, tag, into, 0);
         posted.map_or_else(
             |error| Outcome { error: Some(error.into()), ..Outcome::default() },
             |request| self.outcome(request),
@@ -172,7 +171,11 @@ impl Engine {
     /// Takes part in a collective, and waits until this rank's part is complete.
     #[inline(always)]
     pub fn collective(&self, comm: &Comm, call: Collective) -> Result<(), Error> {
-        let request = self.visit().launch(comm, &call, None, self.patience())?;
+        let mut core = self.visit();
+        // Spinning gains a collective nothing, since some of its ranks are always waiting for a core.
+        let is_patient = self.patience(&core, false);
+        let request = core.launch(comm, &call, None, is_patient)?;
+        drop(core);
         self.complete(request)
     }
 

@@ -7,9 +7,10 @@ use std::time::Duration;
 use weft_host::wait::{Backoff, Pause, SPINS};
 use weft_link::Link;
 
+use super::turns::Turns;
 use super::{Engine, Guard};
-use crate::Core;
 use crate::watch::Awaiting;
+use crate::{Core, RequestId};
 
 /// After this many visits, one attends to all of the rank's work even if its own needs no waiting.
 const VISITS_PER_ROUND: u32 = 64;
@@ -61,7 +62,7 @@ impl Engine {
         if core.progress() {
             return backoff.reset();
         }
-        let pause = match backoff.pause() {
+        let pause = match self.pause(backoff) {
             Pause::Sleep(limit) => {
                 core.before_sleep(limit, Awaiting::Store);
                 Pause::Sleep(limit.min(LONGEST_WATCHING_SLEEP))
@@ -79,7 +80,7 @@ impl Engine {
                 backoff.reset();
                 break Pause::Spin;
             }
-            match backoff.pause() {
+            match self.pause(backoff) {
                 Pause::Spin if !self.core.is_wanted() && !core.executor.has_calls() => std::hint::spin_loop(),
                 pause => break pause,
             }
@@ -170,6 +171,9 @@ impl Engine {
         }
         let moved = core.progress() || core.service_if_due();
         drop(core);
+        if !moved && self.crowded {
+            self.crowd.home.count_wait();
+        }
         if !moved && (self.crowded || self.core.is_wanted()) {
             std::thread::yield_now();
         }
@@ -219,8 +223,35 @@ impl Engine {
 
     /// Says whether a blocking call may go on polling one peer, with the lock held and all else neglected.
     #[inline(always)]
-    pub(super) fn patience(&self) -> impl FnMut() -> bool {
-        let mut spins = if self.crowded { 0..0 } else { 0..SPINS };
-        move || spins.next().is_some() && !self.core.is_wanted()
+    pub(super) fn patience<'a>(
+        &'a self,
+        core: &Core,
+        spins_if_crowded: bool,
+    ) -> impl FnMut() -> bool + use<'a> {
+        let (mut spins, mut turns) =
+            (0..SPINS, self.crowded.then(|| Turns::new(spins_if_crowded, !core.has_work())));
+        move || {
+            !self.core.is_wanted()
+                && turns.as_mut().map_or_else(|| spins.next().is_some(), |turns| turns.pause(&self.crowd))
+        }
+    }
+
+    /// Where ranks outnumber cores, gives the peer of a send a moment to answer, if that has been paying.
+    #[inline(never)]
+    pub(super) fn spin_for(&self, request: RequestId) {
+        let (mut core, mut turns) = (self.lock(), Turns::new(true, false));
+        while !core.is_done(request) && !self.core.is_wanted() && turns.pause(&self.crowd) {
+            core.progress();
+            std::hint::spin_loop();
+        }
+    }
+
+    /// The next pause of a wait.
+    #[inline(always)]
+    fn pause(&self, backoff: &mut Backoff) -> Pause {
+        if self.crowded && backoff.is_fresh() {
+            self.crowd.home.count_wait();
+        }
+        backoff.pause()
     }
 }

@@ -256,7 +256,7 @@ fn try_randomly(wire: Wire, size: usize, crowded: bool, counts: &[usize]) {
 fn every_size_of_communicator() {
     for size in (1..=13).chain([16, 35]) {
         try_randomly(Wire::Sim(size as u64), size, false, &[0, 1, 5, 2600]);
-        try_randomly(Wire::Sim(size as u64), size, true, &[0, 5, 5]);
+        try_randomly(Wire::Sim(size as u64), size, true, &[0, 5, 5, 2600]);
     }
 }
 
@@ -265,6 +265,7 @@ fn long_data_on_every_link() {
     for (wire, size) in [(Wire::Shm, 2), (Wire::Shm, 5), (Wire::Tcp, 3), (Wire::Sim(1), 4)] {
         try_randomly(wire, size, false, &[9001, 70_001]);
     }
+    try_randomly(Wire::Shm, 3, true, &[9001, 70_001]);
 }
 
 /// Nodes of equal size, of unequal sizes, and with their ranks dealt out in turn or at random.
@@ -310,8 +311,8 @@ fn a_rank_among_4096_talks_to_a_few_dozen() {
 #[test]
 fn a_sum_has_the_same_bits_for_every_count_root_and_call() {
     let (double, op) = (Layout::of(Element::F64), &Reduction::Builtin(Op::Sum));
-    let flat =
-        [(3, false), (6, false), (6, true), (7, true), (8, false), (13, true)].map(|job| (Wire::Sim(1), job));
+    let flat = [(3, false), (3, true), (4, true), (6, false), (6, true), (7, true), (8, false), (13, true)]
+        .map(|job| (Wire::Sim(1), job));
     for (wire, (size, crowded)) in
         flat.into_iter().chain(PLACEMENTS.map(|node_of| (Wire::SimNodes(node_of), (11, false))))
     {

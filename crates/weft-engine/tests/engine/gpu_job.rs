@@ -61,7 +61,7 @@ impl Memory {
 
 impl Job {
     pub fn new(node: Node, size: u32) -> Self {
-        Self::with(node, size, Options { crowded: false, helper: false })
+        Self::with(node, size, Options { crowded: size % 2 == 1, helper: false })
     }
 
     pub fn with(node: Node, size: u32, options: Options) -> Self {

@@ -20,6 +20,8 @@ pub struct Cells {
     /// The cells that are mapped. The peer may hand over its own before its ring has been accepted.
     mapped: u32,
     held: u32,
+    /// The cells that this rank has read or written. Any other costs page faults.
+    used: u32,
     /// Zero until this rank uses cells for sending.
     limit: u32,
     /// Each side flips a cell's bit in a shared word to hand it back. These are our word, and the
@@ -62,17 +64,19 @@ impl Cells {
     /// Whether there is a cell to take. The peer's word is read only if need be.
     #[inline]
     pub fn has_one(&mut self, peers_word: impl FnOnce() -> u32) -> bool {
-        if self.held & self.mapped == 0 && self.is_open() {
+        if self.held & self.used == 0 && self.is_open() {
             self.collect(peers_word());
         }
         self.held & self.mapped != 0
     }
 
-    /// Takes the lowest, so that repeated messages of one length keep to the same lines.
+    /// Takes the lowest that has been used, so that repeated messages of one length keep to the same lines.
     #[inline]
     pub fn take(&mut self) -> u32 {
-        let cell = (self.held & self.mapped).trailing_zeros();
+        let choice = if self.held & self.used != 0 { self.used } else { self.mapped };
+        let cell = (self.held & choice).trailing_zeros();
         self.held ^= 1 << cell;
+        self.used |= 1 << cell;
         cell
     }
 
@@ -81,6 +85,7 @@ impl Cells {
     pub fn keep(&mut self, cell: u32, peers_word: u32) -> Option<u32> {
         self.collect(peers_word);
         self.held |= 1 << cell;
+        self.used |= 1 << cell & self.mapped;
         let before = self.handed_back;
         while self.held.count_ones() > self.limit {
             let highest = 1 << self.held.ilog2();
@@ -112,6 +117,18 @@ mod tests {
         }
         sender.map(1, std::ptr::dangling_mut());
         assert!(sender.has_one(|| word));
+    }
+
+    #[test]
+    fn one_message_at_a_time_touches_one_cell() {
+        let (mut sender, mut receiver, mut word) = (Cells::default(), Cells::default(), 0);
+        sender.map(0, std::ptr::dangling_mut());
+        sender.open(0);
+        for _ in 0..20 {
+            assert!(sender.has_one(|| word));
+            word = receiver.keep(sender.take(), 0).unwrap();
+        }
+        assert_eq!(sender.used, 1);
     }
 
     #[test]

@@ -24,7 +24,9 @@ use crate::poller::{LISTENER, Poller};
 use crate::{Direction, FRAME, Frame, Header, Link, PeerId, Secret};
 
 /// To how many peers a rank may send in cells. This bounds its memory.
-const CELL_PEERS: usize = 8;
+const CELL_PEERS: usize = 32;
+/// Up to this many ranks, pairs use cells from the start, and so for short payloads too.
+const SMALL_JOB: usize = 8;
 
 // What a watched socket is, in the top half of its token.
 const OUTBOUND: u64 = 0;
@@ -121,7 +123,7 @@ impl ShmLink {
         let parity = self.parity(peer);
         self.peers[peer as usize].cells.map(parity, writer.cells());
         self.peers[peer as usize].outbound = Some(Outbound { writer, socket, wants_room: false });
-        if self.peers.len() <= CELL_PEERS {
+        if self.peers.len() <= SMALL_JOB {
             self.open_cells(peer);
         }
         self.receivers.push(peer);
