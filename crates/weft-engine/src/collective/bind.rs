@@ -217,7 +217,7 @@ impl Run {
     #[inline(always)]
     pub(super) fn rebind(&mut self, call: &Call) {
         let mut index = 1;
-        let mut bind = |side: Side| {
+        for side in [call.send, call.receive] {
             if let Some(whole) = side.whole() {
                 self.regions[index].reuse(whole.region());
                 index += 1;
@@ -226,9 +226,7 @@ impl Run {
                 self.regions[index].reuse(block.region());
                 index += 1;
             }
-        };
-        bind(call.send);
-        bind(call.receive);
+        }
         if let Some(Reduction::Custom(op)) = call.op
             && let Some(operand) = call.send.whole().or(call.receive.whole())
         {

@@ -120,17 +120,34 @@ pub struct UserCall {
     pub into: Region,
 }
 
+/// Applies a user's reduction if its operands need no other layout, and returns whether it did.
+///
+/// # Safety
+/// Each address is that of `len` bytes, and `into` is one of the others or overlaps neither.
+pub unsafe fn apply_in_place(
+    op: &UserOp,
+    layout: &Layout,
+    [left, right, into]: [*mut u8; 3],
+    len: usize,
+) -> bool {
+    let Some(items @ 1..) = len.checked_div(layout.size()) else { return true };
+    let Some(offset) = layout.dense(items).filter(|_| left != into) else { return false };
+    if right != into {
+        // SAFETY: the caller's contract.
+        unsafe { into.copy_from_nonoverlapping(right, len) };
+    }
+    op(left.wrapping_offset(-offset), into.wrapping_offset(-offset), items);
+    true
+}
+
 impl UserCall {
     pub fn run(&self) -> Result<(), Error> {
-        let Some(items @ 1..) = self.into.len().checked_div(self.layout.size()) else { return Ok(()) };
-        let (left, into) = (address(&self.left), address(&self.into));
-        if let Some(offset) = self.layout.dense(items).filter(|_| left != into) {
-            if address(&self.right) != into {
-                self.right.copy_to(&self.into)?;
-            }
-            (self.op)(left.wrapping_offset(-offset), into.wrapping_offset(-offset), items);
+        let operands = [&self.left, &self.right, &self.into].map(address);
+        // SAFETY: the operands are staged, and as long as each other.
+        if unsafe { apply_in_place(&self.op, &self.layout, operands, self.into.len()) } {
             return Ok(());
         }
+        let items = self.into.len() / self.layout.size();
         let mut spaces = [Scratch::default(), Scratch::default()];
         let input = self.lay_out(&self.left, items, &mut spaces[0])?;
         let in_out = self.lay_out(&self.right, items, &mut spaces[1])?;

@@ -6,7 +6,7 @@ use weft_link::{AnyLink, FRAME, Link};
 
 use super::agreement::Agreement;
 use super::bind::Call;
-use super::combine::{Combiner, Fold, UserCall};
+use super::combine::{Combiner, Fold, UserCall, apply_in_place};
 use super::plan::{Place, Step};
 use super::run::Spares;
 use super::{Collective, Reduction, Run, Signature};
@@ -83,6 +83,24 @@ impl Run {
         let Combiner::Kernel(kernel) = self.combiner else { return None };
         Some(Fold::new(kernel, self.plain(with)?, is_left))
     }
+
+    pub(crate) fn has_user_op(&self) -> bool {
+        matches!(self.combiner, Combiner::User(..))
+    }
+
+    /// Takes the next step if it is a user's reduction that cannot fail. The engine must not be locked.
+    pub(crate) fn step_in_program(&mut self) -> bool {
+        let (Step::Combine { left, right, into }, Combiner::User(op, layout)) =
+            (&self.plan.steps[self.next], &self.combiner)
+        else {
+            return false;
+        };
+        let operands = [left, right, into].map(|place| self.plain(place).expect("operands are staged"));
+        // SAFETY: a plan combines places of equal length, which are the same or do not overlap.
+        let is_done = unsafe { apply_in_place(op, layout, operands, into.len) };
+        self.next += usize::from(is_done);
+        is_done
+    }
 }
 
 impl Core {
@@ -93,43 +111,48 @@ impl Core {
         call: Collective,
         cookie: u64,
     ) -> Result<RequestId, Error> {
-        let request = self.launch(comm, &call, Some(cookie), || false)?;
+        let request = match self.take_planned(comm, &call).map(|run| self.run_at_once(run, || false)) {
+            Some(None) => return Ok(RequestId::DONE),
+            Some(Some(unfinished)) => self.begin(unfinished, cookie)?,
+            None => self.launch_unplanned(comm, &call, Some(cookie))?,
+        };
         if !self.is_done(request) {
             self.call_helper();
         }
         Ok(request)
     }
 
-    /// While `is_patient` holds it may wait for a short message, rather than post a receive for it.
-    /// A blocking call has no cookie.
+    /// The plan of an earlier call like this one, ready to run.
     #[inline(always)]
-    pub(crate) fn launch(
-        &mut self,
-        comm: &Comm,
-        collective: &Collective,
-        cookie: Option<u64>,
-        mut is_patient: impl FnMut() -> bool,
-    ) -> Result<RequestId, Error> {
+    pub(crate) fn take_planned(&mut self, comm: &Comm, collective: &Collective) -> Option<Box<Run>> {
         let call = Call::new(collective, comm);
-        let Some(mut run) =
-            call.shape(comm).and_then(|shape| self.executor.spares.take_planned(shape, &call))
-        else {
-            return self.launch_unplanned(comm, collective, cookie);
-        };
+        let mut run = self.executor.spares.take_planned(call.shape(comm)?, &call)?;
         run.rebind(&call);
         run.tag = comm.next_collective_tag();
         self.executor.agreement.remember(&run);
+        Some(run)
+    }
+
+    /// Takes the steps that need no request, and returns the run unless those were all. While `is_patient` holds
+    /// it may wait for a short message.
+    #[inline(always)]
+    pub(crate) fn run_at_once(
+        &mut self,
+        mut run: Box<Run>,
+        mut is_patient: impl FnMut() -> bool,
+    ) -> Option<Box<Run>> {
         while run.next < run.plan.steps.len() {
             if !self.step_at_once(&mut run, true, &mut is_patient) {
-                return self.begin(run, cookie.unwrap_or(0));
+                return Some(run);
             }
         }
         self.executor.spares.put(run);
-        Ok(RequestId::DONE)
+        None
     }
 
+    /// A blocking call has no cookie.
     #[inline(never)]
-    fn launch_unplanned(
+    pub(crate) fn launch_unplanned(
         &mut self,
         comm: &Comm,
         call: &Collective,
@@ -162,7 +185,7 @@ impl Core {
     }
 
     #[inline(never)]
-    fn begin(&mut self, run: Box<Run>, cookie: u64) -> Result<RequestId, Error> {
+    pub(crate) fn begin(&mut self, run: Box<Run>, cookie: u64) -> Result<RequestId, Error> {
         let id = self.open_collective(cookie)?;
         self.set_off(id, run);
         Ok(id)

@@ -13,6 +13,7 @@ use weft_host::settings::Settings;
 use weft_link::{AnyLink, Link};
 
 use self::turns::Crowd;
+use crate::collective::Run;
 use crate::comm::Route;
 use crate::device;
 use crate::helper::Helper;
@@ -172,9 +173,31 @@ impl Engine {
     #[inline(always)]
     pub fn collective(&self, comm: &Comm, call: Collective) -> Result<(), Error> {
         let mut core = self.visit();
-        // Spinning gains a collective nothing, since some of its ranks are always waiting for a core.
+        let Some(run) = core.take_planned(comm, &call) else {
+            let request = core.launch_unplanned(comm, &call, None)?;
+            drop(core);
+            return self.complete(request);
+        };
+        // Spinning gains a collective nothing where some of its ranks are always waiting for a core.
         let is_patient = self.patience(&core, false);
-        let request = core.launch(comm, &call, None, is_patient)?;
+        core.run_at_once(run, is_patient).map_or(Ok(()), |unfinished| self.finish_run(core, unfinished))
+    }
+
+    /// Goes on with a blocking collective whose next step could not be taken at once under the lock.
+    #[inline(never)]
+    fn finish_run<'a>(&'a self, mut core: Guard<'a>, mut run: Box<Run>) -> Result<(), Error> {
+        while run.has_user_op() {
+            drop(core);
+            let has_moved = run.step_in_program();
+            core = self.lock();
+            if !has_moved {
+                break;
+            }
+            let is_patient = self.patience(&core, false);
+            let Some(unfinished) = core.run_at_once(run, is_patient) else { return Ok(()) };
+            run = unfinished;
+        }
+        let request = core.begin(run, 0)?;
         drop(core);
         self.complete(request)
     }
