@@ -6,7 +6,6 @@ use parking_lot::Mutex;
 use weft_engine::Reduction;
 use weft_engine::stream::{Arithmetic, Call, Pattern, submit};
 use weft_gpu::ordered::{self, Stream};
-use weft_host::settings::Settings;
 
 use super::info;
 use super::prelude::*;
@@ -70,7 +69,7 @@ pub fn stream_comm_create(comm: Handle<Comm>, stream: Int, out: Slot<Comm>) -> R
     comm.complete(request)?;
     let has_streams = comm.engine.allgather_words(&child, [stream.is_some().into()])?;
     if let Some(stream) = stream.filter(|_| !has_streams.contains(&[0])) {
-        let settings = Settings::from_env().map_err(|error| Error::new(Class::Other, error))?;
+        let settings = runtime::settings::current()?;
         let queue = ordered::open(None, settings.gpu_share.0).map_err(Into::into);
         child.stream = Some(Box::new((comm.engine.open_streams(&child, queue)?, stream)));
     }
