@@ -2,13 +2,13 @@
 //!
 //! Starting an operation only makes sure that the helper is on duty, which it nearly always is already.
 //! On duty it looks, on a timer and without the lock, whether the program still polls. If not, it takes
-//! over until the program is back or the work is done. While windows are open, an origin that waits can
-//! rouse it sooner.
+//! over until the program is back or the work is done. That takes two looks, or one if the program has not
+//! polled since it started a long operation. While windows are open, an origin that waits can rouse it sooner.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -24,6 +24,8 @@ const FIRST_TICK: Duration = Duration::from_micros(500);
 const LONGEST_TICK: Duration = Duration::from_millis(4);
 /// After this many such ticks the helper asks whether it is needed at all.
 const TICKS_PER_SHIFT: u32 = 64;
+/// In bytes. A program is so often between the start of a shorter one and its wait that this tells nothing.
+const LONG_OPERATION: usize = 1 << 20;
 
 /// How long it ignores the link after being roused. On a network every frame would rouse it.
 const DEAF_TICK: Duration = Duration::from_millis(1);
@@ -34,6 +36,8 @@ struct Alarm {
     events: Option<OwnedFd>,
     /// Whether the link's events do.
     listens: AtomicBool,
+    /// The engine's count of visits when a long operation last started.
+    left_at: AtomicU32,
 }
 
 pub(crate) struct Helper {
@@ -67,6 +71,14 @@ impl Helper {
         self.thread.iter().for_each(|(_, alarm)| alarm.listens.store(listens, Relaxed));
     }
 
+    /// Does not ring: waking the thread would cost a program that waits at once some 7%.
+    #[cold]
+    fn note_leaving(&self) {
+        if let (Some((_, alarm)), Some(engine)) = (&self.thread, self.engine.upgrade()) {
+            alarm.left_at.store(engine.visits(), Relaxed);
+        }
+    }
+
     #[cold]
     fn call(&mut self, events: Option<BorrowedFd<'_>>) {
         self.on_duty = true;
@@ -81,7 +93,7 @@ impl Helper {
 
     fn start(&mut self, events: Option<BorrowedFd<'_>>) -> io::Result<()> {
         let events = events.map(|events| events.try_clone_to_owned()).transpose()?;
-        let alarm = Arc::new(Alarm { bell: Bell::new()?, events, listens: AtomicBool::new(false) });
+        let alarm = Arc::new(Alarm { bell: Bell::new()?, events, listens: false.into(), left_at: 0.into() });
         let (engine, its_alarm) = (self.engine.clone(), alarm.clone());
         self.thread = Some((spawn_unsignalled("weft-progress", move || serve(&engine, &its_alarm))?, alarm));
         Ok(())
@@ -103,6 +115,15 @@ impl Core {
         }
     }
 
+    /// The same at the start of an operation on this many bytes.
+    #[inline(always)]
+    pub(crate) fn call_helper_for(&mut self, len: usize) {
+        self.call_helper();
+        if len >= LONG_OPERATION {
+            self.helper.note_leaving();
+        }
+    }
+
     pub(crate) fn has_work(&self) -> bool {
         self.requests.pending != 0 || self.served_windows != 0 || !self.is_flushed()
     }
@@ -118,7 +139,9 @@ enum Next {
 fn serve(engine: &Weak<Engine>, alarm: &Alarm) {
     let (mut tick, mut ticks, mut visits, mut roused) = (FIRST_TICK, 0, None, false);
     while let Some(engine) = engine.upgrade() {
-        let polled = visits.replace(engine.visits()) != visits;
+        let (first_look, now) = (visits.is_none(), engine.visits());
+        let has_left = !first_look && alarm.left_at.load(Relaxed) == now;
+        let polled = visits.replace(now) != visits && !has_left;
         ticks += 1;
         let next = if engine.is_finished() {
             Next::End

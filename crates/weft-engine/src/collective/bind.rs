@@ -160,12 +160,24 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub fn is_on_gpu(&self) -> bool {
-        [self.send, self.receive].into_iter().any(|side| match side {
-            Side::Absent => false,
-            Side::Even(first, _) => first.is_on_gpu,
-            Side::Each(each) => each.iter().any(|block| block.is_on_gpu),
+    /// The blocks of both sides, where one stands for all that are alike.
+    #[inline(always)]
+    fn unlike_blocks(&self) -> impl Iterator<Item = &Buffer<'a>> {
+        [&self.send, &self.receive].into_iter().flat_map(|side| match side {
+            Side::Absent => &[],
+            Side::Even(first, _) => std::slice::from_ref(*first),
+            Side::Each(each) => *each,
         })
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.unlike_blocks().any(|block| block.is_on_gpu)
+    }
+
+    /// In bytes.
+    #[inline(always)]
+    pub fn longest_block(&self) -> usize {
+        self.unlike_blocks().map(|block| block.bytes()).max().unwrap_or(0)
     }
 
     #[inline(always)]

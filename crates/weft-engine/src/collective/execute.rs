@@ -117,7 +117,7 @@ impl Core {
             None => self.launch_unplanned(comm, &call, Some(cookie))?,
         };
         if !self.is_done(request) {
-            self.call_helper();
+            self.call_helper_for(Call::new(&call, comm).longest_block());
         }
         Ok(request)
     }

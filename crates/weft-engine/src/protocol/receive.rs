@@ -79,7 +79,7 @@ impl Core {
         into: Buffer,
         cookie: u64,
     ) -> Result<RequestId, Error> {
-        self.call_helper();
+        self.call_helper_for(into.bytes());
         self.receive_buffer(comm.source(from), tag, into, cookie)
     }
 
@@ -139,7 +139,7 @@ impl Core {
         let (id, request) = self.requests.open(Phase::Posted, Owner::Front, cookie)?;
         request.region = into.region();
         self.join(id, message.0);
-        self.call_helper();
+        self.call_helper_for(into.bytes());
         Ok(id)
     }
 

@@ -164,11 +164,12 @@ impl Core {
             in_place,
             ..Transfer::default()
         };
+        let len = region.len();
         request.region = region;
         self.peers[route.peer].backlog.push_back(Outgoing::Send(id));
         self.flush(route.peer);
         if may_leave && self.requests[id].is_pending() {
-            self.call_helper();
+            self.call_helper_for(len);
         }
         Ok(id)
     }
