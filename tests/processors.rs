@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn c_types_and_pages_through_each_facade() {
-    for (abi, link) in ABIS.into_iter().zip(LINKS.into_iter().cycle()) {
+    for (abi, link) in abis_on_alternate_links() {
         Program::build("promises/processor", abi).passes(link, 2);
     }
 }

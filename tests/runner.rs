@@ -24,6 +24,11 @@ const ABIS: [&str; 3] = ["standard", "mpich", "openmpi"];
 const LINKS: [&str; 2] = ["shm", "tcp"];
 const TIME_LIMIT: &str = "120";
 
+/// Covers each interface and each link, without every pair of them.
+fn abis_on_alternate_links() -> impl Iterator<Item = (&'static str, &'static str)> {
+    ABIS.into_iter().zip(LINKS.into_iter().cycle())
+}
+
 fn tool(name: &str) -> PathBuf {
     let prefix = std::env::var_os("WEFT_TEST_PREFIX").expect("run these tests with `cargo xtask test`");
     Path::new(&prefix).join("bin").join(name)
@@ -132,7 +137,7 @@ everywhere!("standard": accesses files intercomm neighbours ports windows);
 
 #[test]
 fn spawn() {
-    for (abi, link) in ABIS.into_iter().zip(LINKS.into_iter().cycle()) {
+    for (abi, link) in abis_on_alternate_links() {
         Program::build("promises/spawn", abi).passes(link, 2);
     }
 }
@@ -229,7 +234,7 @@ fn the_interfaces_talk_to_each_other() {
 
 #[test]
 fn a_fatal_error_ends_the_job_and_names_its_cause() {
-    for (abi, link) in ABIS.into_iter().zip(LINKS.into_iter().cycle()) {
+    for (abi, link) in abis_on_alternate_links() {
         let program = Program::build("promises/fatal", abi);
         let ends = |test, phrases: &[&str]| fail(launcher(link, 3).arg(&program.path).arg(test), phrases);
         ends("bad_rank", &["rank 1", "MPI_Send", "dest is 99"]);

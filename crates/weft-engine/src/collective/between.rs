@@ -76,7 +76,7 @@ impl Plan {
         if self.rank != 0 {
             return self.receive(0, output);
         }
-        let block = |rank: u32| theirs.part(starts[rank as usize], starts[rank as usize + 1]);
+        let block = |rank| theirs.block(starts, rank);
         self.send_to_others(block);
         self.copy(block(0), output);
     }

@@ -194,13 +194,13 @@ impl Plan {
         self.among_speakers(&teams, |plan| {
             if nodes.is_blocked {
                 let starts: Vec<_> = nodes.starts.iter().map(|&rank| starts[rank as usize]).collect();
-                let ours = sum.part(starts[teams.node as usize], starts[teams.node as usize + 1]);
+                let ours = sum.block(&starts, teams.node);
                 plan.reduce_scatter(sum, ours, &starts, true);
             } else {
                 plan.allreduce(sum, sum);
             }
         });
-        let block = |rank: u32| sum.part(starts[rank as usize], starts[rank as usize + 1]);
+        let block = |rank| sum.block(starts, rank);
         teams.local.members[1..].iter().for_each(|&rank| self.send(rank, block(rank)));
         self.copy(block(self.rank), output);
     }

@@ -21,6 +21,11 @@ impl Place {
         debug_assert!(start <= end && end <= self.len);
         Self { buffer: self.buffer, offset: self.offset + start, len: end - start }
     }
+
+    /// One of the parts that lie between `starts`.
+    pub fn block(self, starts: &[usize], index: u32) -> Self {
+        self.part(starts[index as usize], starts[index as usize + 1])
+    }
 }
 
 /// Sends, receives and a user's operations only start; a `Wait` completes all that have started. Other steps finish at once.

@@ -265,7 +265,7 @@ impl Plan {
             return self.reduce_scatter_at_first(tree, input, output, starts);
         }
         if self.saves_rounds() && self.is_star(input.len / self.size as usize) {
-            let block = |rank: u32| input.part(starts[rank as usize], starts[rank as usize + 1]);
+            let block = |rank| input.block(starts, rank);
             self.send_to_others(block);
             return self.combine_alone(tree, block(self.rank), output);
         }
@@ -295,7 +295,7 @@ impl Plan {
         }
         let sum = self.scratch(input.len);
         self.combine_alone(tree, input, sum);
-        let block = |rank: u32| sum.part(starts[rank as usize], starts[rank as usize + 1]);
+        let block = |rank| sum.block(starts, rank);
         self.send_to_others(block);
         self.copy(block(0), output);
     }
