@@ -52,6 +52,14 @@ pub struct Outcome {
     pub cookie: u64,
 }
 
+impl Outcome {
+    /// Its status, unless it failed.
+    #[inline(always)]
+    pub fn into_result(self) -> Result<Status, Error> {
+        self.error.map_or(Ok(self.status), |error| Err(*error))
+    }
+}
+
 /// How far a request has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Phase {

@@ -146,7 +146,7 @@ impl Team {
         }
         let outcome = engine.wait(|core| core.take(request));
         sent?;
-        outcome.error.map_or(Ok(outcome.status.bytes), |error| Err((*error).into()))
+        Ok(outcome.into_result()?.bytes)
     }
 
     /// Changes the shared pointer, and returns its old value.

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::{fmt, mem};
 
-use weft_engine::{Engine, Mode, Outcome, RequestId};
+use weft_engine::{Engine, Mode, RequestId};
 
 use crate::{Buffer, BufferMut, Data, Result, bad_argument, require};
 
@@ -37,11 +37,6 @@ impl Status {
     pub(crate) fn of<T: Data>(weft_engine::Status { source, tag, bytes, .. }: weft_engine::Status) -> Self {
         Self { source, tag, count: bytes.checked_div(T::layout().size()).unwrap_or(0) }
     }
-}
-
-#[inline(always)]
-pub(crate) fn succeeded(outcome: Outcome) -> Result<weft_engine::Status> {
-    outcome.error.map_or(Ok(outcome.status), |error| Err(*error))
 }
 
 #[inline(always)]
@@ -121,7 +116,7 @@ impl<'job> Comm<'job> {
         let (from, tag) = self.pattern(from.into(), tag.into())?;
         // SAFETY: the receive completes in this call.
         let into = unsafe { into.span_mut()?.lend() };
-        succeeded(self.engine.receive(&self.raw, from, tag, into)).map(Status::of::<B::Item>)
+        self.engine.receive(&self.raw, from, tag, into).into_result().map(Status::of::<B::Item>)
     }
 
     /// Waits for a message of any length.
@@ -187,7 +182,7 @@ impl<'job> Comm<'job> {
         if request == RequestId::DONE {
             return Ok(weft_engine::Status::default());
         }
-        succeeded(self.engine.wait(|core| core.take(request)))
+        self.engine.wait(|core| core.take(request)).into_result()
     }
 }
 

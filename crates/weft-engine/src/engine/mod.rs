@@ -131,11 +131,7 @@ impl Engine {
 
     #[inline(always)]
     pub(crate) fn complete(&self, request: RequestId) -> Result<(), Error> {
-        if request == RequestId::DONE {
-            Ok(())
-        } else {
-            self.outcome(request).error.map_or(Ok(()), |error| Err(*error))
-        }
+        if request == RequestId::DONE { Ok(()) } else { self.outcome(request).into_result().map(drop) }
     }
 
     /// Sends `data` to rank `to`, and waits until the send is complete.

@@ -49,7 +49,7 @@ impl<'a> Errands<'a> {
                 self.started.push(started);
                 continue;
             };
-            outcome.error.map_or(Ok(()), |error| Err(*error))?;
+            outcome.into_result()?;
             started.staged.map_or(Ok(()), |staged| staged.deliver(self.pe))?;
             self.slot(started.ticket).turn.store(started.then.of(started.ticket), Release);
         }

@@ -112,7 +112,7 @@ impl Proxy {
     fn finish<T: Send + Sync + 'static>(&self, request: RequestId, memory: &Arc<T>) -> Result<Status, Error> {
         self.engine.wait(|core| {
             if let Some(outcome) = core.take(request) {
-                return Some(outcome.error.map_or(Ok(outcome.status), |error| Err(*error)));
+                return Some(outcome.into_result());
             }
             let error = self.shared.failure.get().cloned().or_else(|| {
                 let peer = self.comm.group().peer(core.probe(&self.comm, None, Some(FAILED))?.source);
